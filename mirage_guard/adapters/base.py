@@ -1,0 +1,58 @@
+"""What a backend must do: answer one call. Streaming and async come free, or can be native."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from mirage_guard.images import ImageFile, ProviderLimits
+from mirage_guard.verdict import Usage
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request to a model. A `model` of None asks for the adapter's default.
+
+    A `probe` is the guard's own short question: it needs a few tokens and should not wait long.
+    `args` are the caller's, and go to the provider unchanged.
+    """
+
+    images: tuple[ImageFile, ...]
+    prompt: str = field(repr=False)
+    model: str | None = None
+    probe: bool = False
+    args: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The model's text (empty if it gave none), with the provider's own response object."""
+
+    text: str
+    response: Any = None
+    usage: Usage | None = None
+
+
+class Adapter(ABC):
+    """Subclass this and write `complete` to guard a new backend."""
+
+    limits = ProviderLimits()
+    """Images outside these limits are converted before they reach `complete`."""
+
+    @abstractmethod
+    def complete(self, call: Call) -> Reply: ...
+
+    async def acomplete(self, call: Call) -> Reply:
+        return await asyncio.to_thread(self.complete, call)
+
+    def stream(self, call: Call) -> Generator[str, None, None]:
+        yield self.complete(call).text
+
+    async def astream(self, call: Call) -> AsyncGenerator[str, None]:
+        yield (await self.acomplete(call)).text
+
+    def check_sync(self) -> None:  # noqa: B027
+        """Raise `UsageError` if the client is async-only, before `ask` or `stream` does any work."""

@@ -1,0 +1,33 @@
+"""A bounded, thread-safe cache that fills its misses in one batch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+Value = TypeVar("Value")
+Source = TypeVar("Source")
+Key = TypeVar("Key", bound=Hashable)
+
+
+class BatchCache(Generic[Value]):
+    def __init__(self, capacity: int, size: Callable[[Value], int] | None = None) -> None:
+        self._values: LRUCache[Hashable, Value] = LRUCache(capacity, size)
+        self._lock = threading.Lock()
+
+    def fill(
+        self, sources: Mapping[Key, Source], compute: Callable[[list[Source]], Sequence[Value]]
+    ) -> dict[Key, Value]:
+        """The value of every key, computing only those that are not held."""
+        with self._lock:
+            found = {key: self._values[key] for key in sources if key in self._values}
+        missing = [key for key in sources if key not in found]
+        if missing:
+            fresh = dict(zip(missing, compute([sources[key] for key in missing]), strict=True))
+            with self._lock:
+                self._values.update(fresh)
+            found |= fresh
+        return found

@@ -1,0 +1,54 @@
+"""Stage 1 over a whole request: every frame of every image, decoded and measured once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from mirage_guard.cache import BatchCache
+from mirage_guard.detector.blank import Blankness, measure_blankness
+from mirage_guard.errors import LimitError
+from mirage_guard.images import Picture
+from mirage_guard.images.limits import MAX_IMAGES
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image, or one page of it. Its pixels are decoded only if a cache misses."""
+
+    picture: Picture
+    index: int
+    number: int
+    blankness: Blankness
+
+    @property
+    def key(self) -> tuple[bytes, int]:
+        return self.picture.key, self.number
+
+    @property
+    def pixels(self) -> Image.Image:
+        return self.picture.frames()[self.number]
+
+    @property
+    def features(self) -> dict[str, float]:
+        return {name: float(value) for name, value in vars(self.blankness).items()}
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._measured: BatchCache[list[Blankness]] = BatchCache(4096, len)
+
+    def frames(self, pictures: Sequence[Picture]) -> list[Frame]:
+        frames: list[Frame] = []
+        for index, picture in enumerate(pictures):
+            measured = self._measured.fill({picture.key: picture}, _measure)[picture.key]
+            frames += [Frame(picture, index, *numbered) for numbered in enumerate(measured)]
+            if len(frames) > MAX_IMAGES:
+                raise LimitError(f"A request may hold {MAX_IMAGES} images, pages included.")
+        return frames
+
+
+def _measure(pictures: list[Picture]) -> list[list[Blankness]]:
+    return [[measure_blankness(frame) for frame in picture.frames()] for picture in pictures]

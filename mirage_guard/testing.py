@@ -1,0 +1,87 @@
+"""Test your application's refusal path with no torch, download or network."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from mirage_guard import policy
+from mirage_guard.adapters.base import Adapter, Call, Reply
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.question import Question
+from mirage_guard.detector.screening import Frame
+from mirage_guard.policy import Assessment, Rule
+from mirage_guard.verdict import ImageResult, Label, Reason
+
+__all__ = ["FakeDetector", "FakeVLM", "blank_image", "force_verdict", "noise_image"]
+
+_RULE = Rule(-2.0, 0.0, 2.0, {Label.RELATED: 3.0, Label.UNRELATED: -3.0, Label.BLANK: -3.0})
+
+
+class FakeVLM(Adapter):
+    """A backend that gives `answer` to every question and `vote` to every probe."""
+
+    def __init__(self, answer: str = "A fake answer.", *, vote: Label | str = Label.RELATED):
+        self.answer = answer
+        self.vote = Label(vote)
+        self.calls: list[Call] = []
+
+    def complete(self, call: Call) -> Reply:
+        self.calls.append(call)
+        return Reply(f"IMAGE_CLASS: {self.vote.name}" if call.probe else self.answer)
+
+
+class FakeDetector(Detector):
+    """Refuses missing and blank images as the real one does, and gives the rest `label`.
+
+    With `unsure=True` its score is near the threshold, so the guard probes and the vote decides.
+    """
+
+    def __init__(self, label: Label | str = Label.RELATED, *, unsure: bool = False) -> None:
+        super().__init__()
+        self.label = Label(label)
+        self.unsure = unsure
+
+    def load(self) -> Self:
+        return self
+
+    def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
+        if self.label is Label.BLANK:
+            return [Assessment(policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0))] * len(
+                jobs
+            )
+        score = (1.0 if self.unsure else 6.0) * (1 if self.label is Label.RELATED else -1)
+        verdict = policy.local_verdict(score, _RULE)
+        assessments = []
+        for frames, question in jobs:
+            images = tuple(
+                ImageResult(frame.index, frame.number, self.label, verdict.p_related)
+                for frame in frames
+            )
+            evidence = replace(verdict, features=frames[0].features, images=images)
+            assessments.append(Assessment(evidence, score, _RULE, question.text))
+        return assessments
+
+
+@contextmanager
+def force_verdict(label: Label | str) -> Iterator[None]:
+    """Make every guard and detector in the process, on any thread, give `label`."""
+    Detector.forced.append(Label(label))
+    try:
+        yield
+    finally:
+        Detector.forced.pop()
+
+
+def blank_image(size: tuple[int, int] = (512, 512)) -> Image.Image:
+    return Image.new("RGB", size)
+
+
+def noise_image(size: tuple[int, int] = (512, 512), *, seed: int = 0) -> Image.Image:
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), dtype=np.uint8)
+    return Image.fromarray(pixels)
