@@ -1,0 +1,17 @@
+"""Images in, as a person would see them; images out, as a provider can take them."""
+
+from mirage_guard.images.export import ImageFile, ProviderLimits
+from mirage_guard.images.picture import Picture
+from mirage_guard.images.sources import ImageInput, ImageSource, open_images, open_url
+from mirage_guard.images.unusable import UnusableImage
+
+__all__ = [
+    "ImageFile",
+    "ImageInput",
+    "ImageSource",
+    "Picture",
+    "ProviderLimits",
+    "UnusableImage",
+    "open_images",
+    "open_url",
+]

@@ -1,0 +1,129 @@
+"""Image files that Pillow decodes, recognised by content."""
+
+from __future__ import annotations
+
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL.ImageFile import ImageFile as PillowFile
+
+from mirage_guard.errors import require
+from mirage_guard.images import limits
+from mirage_guard.images.export import ImageFile, ProviderLimits
+from mirage_guard.images.reader import spread
+from mirage_guard.images.render import looks_as_stored, reduction, render
+from mirage_guard.images.unusable import UnusableImage, decoding
+
+# Named one by one because some of Pillow's other plugins, such as EPS, start programs.
+_COMMON_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF")
+_OTHER_FORMATS = ("WEBP", "AVIF", "JPEG2000", "ICO", "PSD", "QOI", "PCX")
+_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_NOT_IMAGES = {
+    b"%pdf": "a PDF; render its pages to images first",
+    b"<svg": "an SVG drawing; render it to an image first",
+    b"<html": "a web page, not an image",
+    b"<!doctype html": "a web page, not an image",
+}
+_PREVIEW_OR_MASK = 0b101  # Bits of a TIFF directory's NewSubfileType.
+
+
+class EncodedReader:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.kind = _identify(data)
+        self.is_lossy = self.kind in ("JPEG", "HEIC", "AVIF")
+        with decoding(self.kind):
+            image = self.open()
+            self.positions = self._find_positions(image)
+
+    def content(self) -> Iterator[bytes]:
+        yield self._data
+
+    def open(self) -> PillowFile:
+        """Parse the header. `Image.open` would apply Pillow's process-wide pixel limit."""
+        stream = io.BytesIO(self._data)
+        image: PillowFile
+        if self.kind == "HEIC":
+            image = require("pillow_heif", "heic").HeifImageFile(stream)
+        elif self.kind == "JPEG":  # Not the factory: a phone's extra MPO frames are no pages.
+            image = JpegImagePlugin.JpegImageFile(stream)
+        elif self.kind == "PNG":
+            image = PngImagePlugin.PngImageFile(stream)
+        elif self.kind == "TIFF":
+            image = _LargeTiff(stream)
+        else:
+            image = Image.OPEN[self.kind][0](stream, "")
+        limits.check_size(*image.size)
+        return image
+
+    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Image.Image]:
+        image = self.open()
+        for position in positions:
+            image.seek(position)
+            limits.check_size(*image.size)  # A GIF's canvas can grow from frame to frame.
+            if self.kind == "JPEG":  # A HEIC's draft is a separate picture, which may differ.
+                factor = reduction(image.size, side)
+                image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+            image.load()
+            yield render(image, side)
+
+    def original(self, limits: ProviderLimits) -> ImageFile | None:
+        media_type = f"image/{self.kind.lower()}"
+        if media_type not in limits.media_types or len(self._data) > limits.max_bytes:
+            return None
+        image = self.open()
+        is_still = getattr(image, "n_frames", 1) == 1
+        if is_still and max(image.size) <= limits.max_side and looks_as_stored(image):
+            return ImageFile(self._data, media_type)
+        return None
+
+    def _find_positions(self, image: PillowFile) -> list[int]:
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            return _tiff_pages(image)
+        if self.kind not in _ANIMATED_FORMATS:
+            return [image.tell()]
+        count = getattr(image, "n_frames", 1)
+        limits.check_animation(*image.size, count)
+        return spread(count)
+
+
+class _LargeTiff(TiffImagePlugin.TiffImageFile):
+    def load_prepare(self) -> None:
+        # Pillow applies its own pixel limit only when it has to allocate the page itself.
+        if self._im is None:
+            self.im = Image.new(self.mode, self._tile_size, None).im
+        super().load_prepare()
+
+
+def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:
+    pages = []
+    for position in itertools.count():
+        try:
+            image.seek(position)
+        except EOFError:
+            break
+        if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+            limits.check_size(*image.size)
+            pages.append(position)
+        limits.check_image_count(max(len(pages), position // 4))
+    return pages or [0]
+
+
+def _identify(data: bytes) -> str:
+    if data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS and b"avif" not in data[16:48]:
+        return "HEIC"
+    for register, names in ((Image.preinit, _COMMON_FORMATS), (Image.init, _OTHER_FORMATS)):
+        register()
+        for name in names:
+            accepts = Image.OPEN[name][1] if name in Image.OPEN else None
+            if accepts and accepts(data[:16].ljust(16)) is True:
+                return name
+    start = data[:512].lower()
+    what = next(
+        (what for marker, what in _NOT_IMAGES.items() if marker in start),
+        "not an image in a format that we read",
+    )
+    raise UnusableImage(f"The file is {what}.", "undecodable")

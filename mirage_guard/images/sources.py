@@ -1,0 +1,201 @@
+"""Whatever the caller calls an image, to `Picture`s."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+from PIL import Image
+
+from mirage_guard.errors import ArgumentTypeError, LimitError, UsageError
+from mirage_guard.images import limits
+from mirage_guard.images.dicom import DicomReader, is_dicom
+from mirage_guard.images.encoded import EncodedReader
+from mirage_guard.images.memory import MemoryReader, array_images, is_array
+from mirage_guard.images.picture import Picture
+from mirage_guard.images.reader import Reader
+from mirage_guard.images.unusable import UnusableImage, decoding
+
+if TYPE_CHECKING:
+    import torch
+
+ImageSource: TypeAlias = Union[
+    str,
+    os.PathLike[str],
+    bytes,
+    bytearray,
+    memoryview,
+    IO[bytes],
+    Image.Image,
+    np.ndarray[Any, Any],
+    "torch.Tensor",
+    Picture,
+    None,
+]
+ImageInput: TypeAlias = ImageSource | Sequence[ImageSource]
+
+_URL = re.compile(r"\s*(data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
+# Anything else in place of a path may be a prompt or raw base64, and is never quoted.
+_FILE_NAME = re.compile(
+    r"[\w .,()+-]{1,80}\.(png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm)", re.IGNORECASE
+)
+
+
+def open_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[Picture]:
+    """Read one image or a list of them and check the limits, without decoding any pixels."""
+    is_list = isinstance(image, Sequence) and not isinstance(
+        image, str | bytes | bytearray | memoryview
+    )
+    sources: Any = image if is_list else [image]
+    if not sources:
+        raise UnusableImage("No image was given: the list is empty.", "missing")
+    limits.check_image_count(len(sources))
+    pictures: list[Picture] = []
+    for number, source in enumerate(sources, start=1):
+        try:
+            pictures += _open(source, allow_private_urls)
+        except (UnusableImage, ArgumentTypeError, UsageError, LimitError) as error:
+            if len(sources) > 1:
+                error.args = (f"Image {number} of {len(sources)}: {error}", *error.args[1:])
+            raise
+        limits.check_image_count(sum(picture.frame_count for picture in pictures))
+    return pictures
+
+
+def open_url(url: str, *, allow_private_urls: bool = False) -> Picture:
+    """Open a data: or http(s) URL. Never reads a local file, so the URL may be untrusted."""
+    if not isinstance(url, str):
+        raise ArgumentTypeError(f"An image URL must be a str, not {type(url).__name__}.")
+    url = url.strip()
+    if url[:5].lower() == "data:":
+        return Picture(_reader_for(_data_url_bytes(url)))
+    from mirage_guard.images.fetch import fetch  # The HTTP stack is slow to import.
+
+    return Picture(_reader_for(fetch(url, allow_private=allow_private_urls)))
+
+
+def _open(source: Any, allow_private_urls: bool) -> list[Picture]:
+    if source is None:
+        raise UnusableImage("No image was given.", "missing")
+    if isinstance(source, Picture):
+        return [source]
+    if isinstance(source, str) and _URL.match(source):
+        return [open_url(source, allow_private_urls=allow_private_urls)]
+    if isinstance(source, Image.Image):
+        return [Picture(_file_behind(source) or MemoryReader(source))]
+    if is_array(source):
+        return [Picture(MemoryReader(image)) for image in array_images(source)]
+    return [Picture(_reader_for(_bytes_of(source)))]
+
+
+def _reader_for(data: bytes) -> Reader:
+    if not data:
+        raise UnusableImage("The image is empty: it has no bytes.", "missing")
+    limits.check_bytes(len(data))
+    return DicomReader(data) if is_dicom(data) else EncodedReader(data)
+
+
+def _bytes_of(source: Any) -> bytes:
+    if isinstance(source, bytes | bytearray | memoryview):
+        limits.check_bytes(memoryview(source).nbytes)
+        return bytes(source)
+    if isinstance(source, str | os.PathLike):
+        return _read_path(os.fsdecode(source))
+    if hasattr(source, "read"):
+        return _read_file(source)
+    raise ArgumentTypeError(
+        "An image must be a path, URL, bytes, binary file, PIL image, array or tensor, "
+        f"or a list of those, not {type(source).__name__}."
+    )
+
+
+def _read_path(text: str) -> bytes:
+    if not text:
+        raise UnusableImage("No image was given: the path is empty.", "missing")
+    name = os.path.basename(text)
+    subject = f'The image file "{name}"' if _FILE_NAME.fullmatch(name) else "The image file"
+    problem = "does not exist"
+    path = os.path.expanduser(text) if "\0" not in text else ""
+    if os.path.isfile(path):
+        try:
+            limits.check_bytes(os.path.getsize(path))
+            return Path(path).read_bytes()
+        except OSError as error:
+            problem = f"can't be read ({error.strerror})"
+    elif os.path.exists(path):
+        problem = "is a folder or a device, not a file"
+    elif len(text) > 255:
+        problem += "; pass base64 as a data: URL"
+    raise UnusableImage(f"{subject} {problem}.", "missing")
+
+
+def _read_file(file: Any) -> bytes:
+    """All of a file, wherever it stands, which is where it is left. A pipe can only be drained."""
+    if isinstance(file, io.TextIOBase):
+        raise ArgumentTypeError('An image file must be opened in binary mode ("rb").')
+    try:
+        if not (file.seekable() if hasattr(file, "seekable") else hasattr(file, "tell")):
+            return _drain(file)
+        position = file.tell()
+        try:
+            file.seek(0)
+            return _drain(file)
+        finally:
+            file.seek(position)
+    except LimitError:
+        raise
+    except (OSError, ValueError):
+        raise UnusableImage("The image file is closed or can't be read.", "missing") from None
+
+
+def _drain(file: Any) -> bytes:
+    data = bytearray()
+    while chunk := file.read(1 << 20):
+        if not isinstance(chunk, bytes | bytearray):
+            raise ArgumentTypeError(f"An image file must give bytes, not {type(chunk).__name__}.")
+        data += chunk
+        limits.check_bytes(len(data))
+    return bytes(data)
+
+
+def _data_url_bytes(url: str) -> bytes:
+    limits.check_bytes(len(url) * 7 // 10)  # Base64 in lines; spares decoding what can't fit.
+    header, _, payload = url.partition(",")
+    try:
+        data = unquote_to_bytes(payload)
+        if header.lower().rstrip().endswith(";base64"):
+            return base64.urlsafe_b64decode(data + b"==")  # Either alphabet, padded or not.
+    except ValueError:
+        raise UnusableImage("The data URL is not valid base64.", "undecodable") from None
+    return data
+
+
+def _file_behind(image: Image.Image) -> Reader | None:
+    """The file of an unedited PIL image: it has the other pages, and decodes faster."""
+    file = getattr(image, "fp", None) or getattr(image, "_fp", None)
+    is_unloaded = bool(getattr(image, "tile", None))
+    try:
+        with decoding("PIL"):
+            has_pages = getattr(image, "is_animated", False)
+            if file is None or image.tell() != 0 or not (is_unloaded or has_pages):
+                return None
+            reader = EncodedReader(_read_file(file))
+            stored = reader.open()
+            if is_unloaded:
+                is_unedited = _header(stored) == _header(image)
+            else:
+                is_unedited = stored.tobytes() == image.tobytes()
+    except UnusableImage:
+        return None
+    return reader if is_unedited else None
+
+
+def _header(image: Image.Image) -> tuple[object, ...]:
+    return image.size, image.mode, image.info.get("exif"), image.info.get("transparency")

@@ -1,0 +1,39 @@
+"""The error for an image that can't be had or read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from PIL import Image
+
+from mirage_guard.errors import LimitError, MirageGuardError, MissingExtraError
+
+Cause = Literal["missing", "undecodable", "needs_extra", "unfetchable"]
+
+
+class UnusableImage(MirageGuardError):
+    """There is no image to check. The message is one sentence that is safe to log."""
+
+    def __init__(self, message: str, cause: Cause) -> None:
+        super().__init__(message, cause)
+        self.cause: Cause = cause
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Turn whatever a decoder raises into one of our errors."""
+    try:
+        yield
+    except MissingExtraError as error:
+        raise UnusableImage(f"The image is a {kind} file. {error}", "needs_extra") from None
+    except (MirageGuardError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise LimitError(f"The {kind} image has more pixels than Pillow will decode.") from None
+    except Exception:  # Decoders raise a dozen types, and their messages can quote the file.
+        raise UnusableImage(f"The {kind} image is damaged or cut short.", "undecodable") from None
