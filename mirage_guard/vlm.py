@@ -11,15 +11,12 @@ from typing import Any, Unpack
 from mirage_guard.adapters import adapter_for
 from mirage_guard.adapters.base import Call, Reply
 from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Started
-from mirage_guard.detector.self_assessment import inline_prompt, read_inline
 from mirage_guard.detector.question import Question
+from mirage_guard.detector.self_assessment import inline_prompt, read_inline
 from mirage_guard.errors import UsageError
 from mirage_guard.gate import Case, Gate, Probe, Request, Settings
 from mirage_guard.images import ImageFile, ImageInput, Picture, UnusableImage
 from mirage_guard.verdict import REFUSAL, Verdict
-
-# Arguments that say who is calling and where to: a probe needs them as much as the answer does.
-_CONNECTION_ARGS = ("extra_headers", "extra_query")
 
 
 @dataclass(frozen=True)
@@ -157,9 +154,7 @@ class GuardedVLM:
             probe.prompt,
             self._gate.probe_model or turn.call.model,
             probe=True,
-            args={
-                name: turn.call.args[name] for name in _CONNECTION_ARGS if name in turn.call.args
-            },
+            args=self.adapter.probe_args(turn.call.args),
         )
 
     def _inline_call(self, turn: _Turn) -> Call | None:

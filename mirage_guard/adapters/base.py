@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +54,26 @@ class Adapter(ABC):
         yield self.complete(call).text
 
     async def astream(self, call: Call) -> AsyncGenerator[str, None]:
-        yield (await self.acomplete(call)).text
+        if type(self).stream is Adapter.stream:
+            yield (await self.acomplete(call)).text
+            return
+        pieces, context = self.stream(call), copy_context()
+        # One thread, so that after a cancellation `close` waits its turn behind the running read.
+        thread = ThreadPoolExecutor(1, "mirage_guard")
+
+        def read() -> str | None:
+            return context.run(lambda: next(pieces, None))
+
+        try:
+            while (piece := await asyncio.wrap_future(thread.submit(read))) is not None:
+                yield piece
+        finally:
+            thread.submit(context.run, pieces.close)
+            thread.shutdown(wait=False)
+
+    def probe_args(self, args: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Those of the caller's arguments that a probe needs too, such as credentials."""
+        return {}
 
     def check_sync(self) -> None:  # noqa: B027
         """Raise `UsageError` if the client is async-only, before `ask` or `stream` does any work."""
