@@ -1,0 +1,275 @@
+"""A loopback server that speaks OpenAI's, Anthropic's and Google's APIs, and records requests.
+
+    with FakeProvider() as provider:
+        os.environ.update(provider.environment)    # or pass provider.url as a base URL
+        provider.answer = "42"
+
+Its replies are written out here, not built by `mirage_guard.dialects`, which they test.
+"""
+
+import base64
+import json
+import re
+import struct
+import threading
+import zlib
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Recorded:
+    method: str
+    path: str
+    headers: dict
+    raw: bytes
+
+    @property
+    def body(self):
+        return json.loads(self.raw or "{}")
+
+    @property
+    def is_probe(self):
+        return b"IMAGE_CLASS" in self.raw
+
+    @property
+    def images(self):
+        """The bytes of every inline image, in order."""
+        found = re.findall(rb'(?:;base64,|"data": ?")([\w+/=-]+)"', self.raw)
+        return [base64.urlsafe_b64decode(data) for data in found]
+
+
+class FakeProvider:
+    """Gives `answer` to questions and `vote` to probes, and serves `files` by path.
+
+    Each entry of `script` replaces one reply to a POST: an HTTP status, a JSON body, a list of
+    stream events, or None for the usual one. `probe_status` fails every probe. A stream is cut
+    off after its first word if `drops_streams`, and waits there for `resume` if that is an Event.
+    """
+
+    def __init__(self):
+        self.reset()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self._server.handle_error = lambda *_: None  # Clients may hang up mid-stream.
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def reset(self):
+        self.answer = "The total is 42."
+        self.vote = "RELATED"
+        self.models = ["fake-model"]
+        self.files = {}
+        self.script = []
+        self.probe_status = 200
+        self.drops_streams = False
+        self.resume = None
+        self.requests = []
+
+    @property
+    def environment(self):
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "ANTHROPIC_BASE_URL": self.url,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY"), "fake-key"),
+        }
+
+    @property
+    def probes(self):
+        return [request for request in self.requests if request.is_probe]
+
+    @property
+    def questions(self):
+        return [r for r in self.requests if r.method == "POST" and not r.is_probe]
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exc_info):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_GET(self):
+        provider = self.server.provider
+        path = self._record().path.partition("?")[0]
+        if path in provider.files:
+            self._send(200, provider.files[path], "application/octet-stream")
+        elif path.endswith("/models") and provider.models:
+            self._send_json({"object": "list", "data": [{"id": m} for m in provider.models]})
+        else:
+            self._send_error(404)
+
+    def do_POST(self):
+        provider, request = self.server.provider, self._record()
+        scripted = provider.script.pop(0) if provider.script else None
+        if request.is_probe and provider.probe_status != 200:
+            scripted = provider.probe_status
+        if isinstance(scripted, int):
+            return self._send_error(scripted)
+        write = next((write for route, write in _ROUTES if re.search(route, self.path)), None)
+        if write is None:
+            return self._send_json(scripted or {})
+        text = provider.answer
+        if request.is_probe:
+            is_inline = b"ANSWER: <" in request.raw
+            text = f"IMAGE_CLASS: {provider.vote}" + (f"\nANSWER: {text}" if is_inline else "")
+        response, events = write(text, request.body.get("model", "fake-model"))
+        if request.body.get("stream") or "stream" in self.path.lower():
+            return self._send_events(scripted or events)
+        return self._send_json(scripted or response)
+
+    def _record(self):
+        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Recorded(self.command, self.path, headers, raw)
+        self.server.provider.requests.append(request)
+        return request
+
+    def _send(self, status, data, content_type):
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.send_header("content-length", str(len(data)))
+        self.send_header("retry-after-ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def _send_json(self, body, status=200):
+        self._send(status, json.dumps(body).encode(), "application/json")
+
+    def _send_error(self, status):
+        self._send_json({"error": {"code": status, "message": "Scripted failure."}}, status)
+
+    def _send_events(self, events):
+        provider, is_aws = self.server.provider, "invoke-with-response-stream" in self.path
+        self.send_response(200)
+        kind = "application/vnd.amazon.eventstream" if is_aws else "text/event-stream"
+        self.send_header("content-type", kind)
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        frames = [_aws_frame(event) if is_aws else _sse_frame(event) for event in events]
+        if "/chat/completions" in self.path:
+            frames.append(b"data: [DONE]\n\n")
+        first_word = json.dumps(_words(provider.answer)[0])
+        for number, frame in enumerate(frames):
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(frame), frame))
+            if first_word in json.dumps(events[number : number + 1]):
+                if provider.drops_streams:
+                    self.close_connection = True
+                    return
+                if provider.resume and not provider.resume.wait(10):
+                    self.close_connection = True
+                    return
+        self.wfile.write(b"0\r\n\r\n")
+
+
+def _sse_frame(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _aws_frame(event):
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    headers = b"".join(
+        bytes([len(name)]) + name + b"\x07" + struct.pack(">H", len(value)) + value
+        for name, value in ((b":message-type", b"event"), (b":event-type", b"chunk"))
+    )
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def _words(text):
+    return re.findall(r"\s*\S+", text) or [""]
+
+
+def _chat(text, model):
+    head = {"id": "chatcmpl-1", "created": 1, "model": model}
+    choice = {"index": 0, "finish_reason": "stop"}
+    response = head | {
+        "object": "chat.completion",
+        "choices": [choice | {"message": {"role": "assistant", "content": text}}],
+        "usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18},
+    }
+    deltas = [{"role": "assistant"}, *({"content": word} for word in _words(text))]
+    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    choices.append(choice | {"delta": {}})
+    return response, [head | {"object": "chat.completion.chunk", "choices": [c]} for c in choices]
+
+
+def _responses(text, model):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed"}
+    response = {
+        "id": "resp_1",
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "status": "completed",
+        "output": [item | {"content": [part]}],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": 11,
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": 7,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": 18,
+        },
+    }
+    where = {"item_id": "msg_1", "output_index": 0, "content_index": 0, "logprobs": []}
+    events = [
+        {"type": "response.created", "response": response | {"output": []}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
+        {"type": "response.content_part.added", **where, "part": part | {"text": ""}},
+        *({"type": "response.output_text.delta", **where, "delta": w} for w in _words(text)),
+        {"type": "response.output_text.done", **where, "text": text},
+        {"type": "response.completed", "response": response},
+    ]
+    return response, [event | {"sequence_number": n} for n, event in enumerate(events)]
+
+
+def _messages(text, model):
+    usage = {"input_tokens": 11, "output_tokens": 7}
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "usage": usage}
+    block = {"type": "text", "text": text}
+    return head | {"content": [block], "stop_reason": "end_turn"}, [
+        {"type": "message_start", "message": head | {"content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
+        *(
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": w}}
+            for w in _words(text)
+        ),
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def _gemini(text, model):
+    def response(piece, **ending):
+        return {
+            "candidates": [{"content": {"role": "model", "parts": [{"text": piece}]}, **ending}],
+            "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": 7},
+        }
+
+    *words, last = _words(text)
+    events = [*map(response, words), response(last, finishReason="STOP")]
+    return response(text, finishReason="STOP"), events
+
+
+_ROUTES = (
+    (r"/chat/completions(\?|$)", _chat),
+    (r"/responses(\?|$)", _responses),
+    (r"/v1/messages(\?|$)|/invoke|[rR]awPredict", _messages),
+    (r":(streamG|g)enerateContent", _gemini),
+)
