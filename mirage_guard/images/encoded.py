@@ -13,7 +13,7 @@ from mirage_guard.errors import require
 from mirage_guard.images import limits
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.reader import spread
-from mirage_guard.images.render import looks_as_stored, reduction, render
+from mirage_guard.images.render import Page, reduction, render
 from mirage_guard.images.unusable import UnusableImage, decoding
 
 # Named one by one because some of Pillow's other plugins, such as EPS, start programs.
@@ -59,11 +59,14 @@ class EncodedReader:
         limits.check_size(*image.size)
         return image
 
-    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Image.Image]:
+    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         image = self.open()
         for position in positions:
+            while self.kind == "GIF" and image.tell() < position:  # Its canvas can grow.
+                image.seek(image.tell() + 1)
+                limits.check_size(*image.size)
+                limits.check_animation(*image.size, self.positions[-1] + 1)
             image.seek(position)
-            limits.check_size(*image.size)  # A GIF's canvas can grow from frame to frame.
             if self.kind == "JPEG":  # A HEIC's draft is a separate picture, which may differ.
                 factor = reduction(image.size, side)
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
@@ -76,7 +79,7 @@ class EncodedReader:
             return None
         image = self.open()
         is_still = getattr(image, "n_frames", 1) == 1
-        if is_still and max(image.size) <= limits.max_side and looks_as_stored(image):
+        if is_still and max(image.size) <= limits.max_side:
             return ImageFile(self._data, media_type)
         return None
 

@@ -43,7 +43,7 @@ def fetch(url: str, *, allow_private: bool) -> bytes:
     pool = ThreadPoolExecutor(1, thread_name_prefix="mirage-guard-fetch")
     task = pool.submit(asyncio.run, asyncio.wait_for(_download(url, allow_private), seconds))
     pool.shutdown(wait=False)
-    error = task.exception() if wait([task], seconds).done else asyncio.TimeoutError()
+    error = task.exception() if wait([task], seconds).done else TimeoutError()
     if error is None:
         return task.result()
     if isinstance(error, MirageGuardError):
@@ -126,7 +126,7 @@ async def _body(response: httpx2.Response) -> bytes:
 
 
 def _describe(error: BaseException) -> str:
-    if isinstance(error, asyncio.TimeoutError | httpx2.TimeoutException):
+    if isinstance(error, TimeoutError | httpx2.TimeoutException):
         return "the server took too long"
     if isinstance(error, socket.gaierror):
         return "its host was not found"

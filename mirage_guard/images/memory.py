@@ -13,7 +13,7 @@ from PIL import Image
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import limits
 from mirage_guard.images.export import ProviderLimits
-from mirage_guard.images.render import render, stretch, tone_map, upright_turn
+from mirage_guard.images.render import Page, render, stretch, tone_map, upright_turn
 from mirage_guard.images.unusable import UnusableImage, decoding
 
 _CHANNEL_COUNTS = (1, 3, 4)
@@ -32,17 +32,17 @@ class MemoryReader:
         limits.check_size(*image.size)
         self.is_lossy = image.format in ("JPEG", "MPO")
         with decoding(self.kind):
-            copy = image.copy()
-            self._image = copy
+            self._image = image.copy()
+        self._turn = upright_turn(self._image)  # Parses the EXIF before threads can share it.
 
     def content(self) -> Iterator[bytes]:
         image = self._image
         looks = [image.info.get(key) for key in ("transparency", "icc_profile")]
         palette = image.getpalette("RGBA")
-        yield repr((image.mode, image.size, palette, upright_turn(image), looks)).encode()
+        yield repr((image.mode, image.size, palette, self._turn, looks)).encode()
         yield image.tobytes()
 
-    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Image.Image]:
+    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         yield render(self._image, side)
 
     def original(self, limits: ProviderLimits) -> None:
@@ -51,7 +51,7 @@ class MemoryReader:
 
 def is_array(source: object) -> bool:
     torch = sys.modules.get("torch")  # Whoever holds a tensor has imported it.
-    return isinstance(source, np.ndarray) or isinstance(source, getattr(torch, "Tensor", ()))
+    return isinstance(source, (np.ndarray, getattr(torch, "Tensor", np.ndarray)))
 
 
 def array_images(array: Any) -> list[Image.Image]:
@@ -96,14 +96,11 @@ def _eight_bits(samples: NDArray[Any]) -> NDArray[np.uint8]:
     if samples.dtype.kind not in "buif":
         raise ArgumentTypeError(f"An image array must hold real numbers, not {samples.dtype}.")
     low, high = float(samples.min()), float(samples.max())
-    if samples.dtype.kind == "b":
+    if low >= -_OVERSHOOT * high and high <= 1 + _OVERSHOOT:  # Floats, or a mask.
         return stretch(samples, 0, 1)
     if samples.dtype.kind == "f":
-        if low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
-            return stretch(samples, 0, 1)
         # Small fractions could as well be a standardised image, or a depth map.
-        is_levels = high >= 16 or not (samples % 1).any() if np.isfinite(high - low) else False
-        if is_levels and low >= 0 and high < 256:
+        if low >= 0 and high < 256 and (high >= 16 or not (samples % 1).any()):
             return stretch(samples, 0, 255)
     elif low >= 0 and high <= 65535:
         return tone_map(samples)

@@ -21,6 +21,7 @@ class Picture:
         # Not `cached_property`: before Python 3.12 it holds one lock across all instances.
         self._key: bytes | None = None
         self._frames: tuple[Image.Image, ...] | None = None
+        self._is_as_stored = False
 
     @property
     def key(self) -> bytes:
@@ -41,10 +42,9 @@ class Picture:
         """Every page, or a few frames of an animation: RGB, upright and reduced for analysis."""
         if self._frames is None:
             with decoding(self._reader.kind):
-                pages = self._reader.render(self._reader.positions, ANALYSIS_SIDE)
-                self._frames = tuple(
-                    page if page.mode == "RGB" else page.convert("RGB") for page in pages
-                )
+                pages = list(self._reader.render(self._reader.positions, ANALYSIS_SIDE))
+            self._is_as_stored = pages[0].is_as_stored
+            self._frames = tuple(page.image.convert("RGB") for page in pages)
         return self._frames
 
     def export(self, limits: ProviderLimits) -> list[ImageFile]:
@@ -52,17 +52,17 @@ class Picture:
         self.frames()  # Bytes that we can't decode are never passed on.
         reader = self._reader
         with decoding(reader.kind):
-            if original := reader.original(limits):
+            if self._is_as_stored and (original := reader.original(limits)):
                 return [original]
             pages = reader.render(reader.positions, None)
-            return [export.convert(page, limits, is_lossy=reader.is_lossy) for page in pages]
+            return [export.convert(page.image, limits, is_lossy=reader.is_lossy) for page in pages]
 
     def thumbnail(self, frame: int = 0) -> ImageFile:
         """A small JPEG of `frames()[frame]`, without tags."""
         position = self._reader.positions[frame]
         with decoding(self._reader.kind):
             (page,) = self._reader.render([position], export.THUMBNAIL_SIDE)
-            return export.thumbnail(page)
+            return export.thumbnail(page.image)
 
     def __repr__(self) -> str:
         return f"Picture({self._reader.kind}, frames={self.frame_count})"

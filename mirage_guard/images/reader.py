@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from PIL import Image
-
 from mirage_guard.images.export import ImageFile, ProviderLimits
+from mirage_guard.images.render import Page
 
 _SAMPLED_FRAMES = 5
 
@@ -28,11 +27,11 @@ class Reader(Protocol):
     def content(self) -> Iterator[bytes]:
         """Everything that decides what the picture looks like, for hashing."""
 
-    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Image.Image]:
+    def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         """Decode those pages one by one; see `render.render` for `side`."""
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:
-        """The source's own bytes, if a provider takes them and would show the same picture."""
+        """The source's own bytes, if they are one still image that a provider takes."""
 
 
 def spread(count: int) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,13 @@ _TURNS = {
 }
 
 
-def render(image: Image.Image, side: int | None = None) -> Image.Image:
-    """Give a tag-free L or RGB copy, halved for as long as its short side stays at `side`."""
+class Page(NamedTuple):
+    image: Image.Image  # L or RGB, without tags.
+    is_as_stored: bool  # A viewer that ignores orientation, alpha and depth shows the same.
+
+
+def render(image: Image.Image, side: int | None) -> Page:
+    """Make a copy, halved for as long as its short side stays at least `side`."""
     turn = upright_turn(image)
     shown = _with_eight_bits(image)
     backdrop = _backdrop(shown) if shown.mode == "RGBA" else None
@@ -35,12 +40,8 @@ def render(image: Image.Image, side: int | None = None) -> Image.Image:
         shown = page
     shown = shown.reduce(reduction(shown.size, side))  # Always a copy.
     shown.info = {}
-    return shown if turn is None else shown.transpose(turn)
-
-
-def looks_as_stored(image: Image.Image) -> bool:
-    """Whether a viewer that ignores orientation, alpha and colour models shows what we show."""
-    return image.mode in _PLAIN_MODES and upright_turn(image) is None and not _is_clear(image)
+    is_as_stored = image.mode in _PLAIN_MODES and turn is None and backdrop is None
+    return Page(shown if turn is None else shown.transpose(turn), is_as_stored)
 
 
 def reduction(size: tuple[int, int], side: int | None) -> int:
@@ -66,7 +67,7 @@ def stretch(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint
         scaled = np.subtract(values, black, dtype=np.float32)
         scaled *= 255 / (white - black or 1)
     np.nan_to_num(scaled, copy=False)
-    return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+    return np.asarray(np.rint(scaled.clip(0, 255, out=scaled), out=scaled), np.uint8)
 
 
 def tone_map(values: NDArray[Any]) -> NDArray[np.uint8]:
@@ -97,7 +98,10 @@ def _is_clear(image: Image.Image) -> bool:
 def _with_eight_bits(image: Image.Image) -> Image.Image:
     """The image as L or RGB, or as RGBA where something shows through."""
     if image.mode.startswith(("I", "F")):
-        return Image.fromarray(tone_map(np.asarray(image)))
+        grey = tone_map(np.asarray(image))
+        # Pillow honours a TIFF's "white is zero" only up to 8 bits.
+        is_negative = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        return Image.fromarray(255 - grey if is_negative else grey)
     if image.mode == "CMYK":
         return _from_print_colours(image)
     if image.mode == "La":

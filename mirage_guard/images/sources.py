@@ -119,17 +119,18 @@ def _bytes_of(source: Any) -> bytes:
 def _read_path(text: str) -> bytes:
     if not text:
         raise UnusableImage("No image was given: the path is empty.", "missing")
-    name = os.path.basename(text)
+    name = Path(text[-255:]).name
     subject = f'The image file "{name}"' if _FILE_NAME.fullmatch(name) else "The image file"
     problem = "does not exist"
-    path = os.path.expanduser(text) if "\0" not in text else ""
-    if os.path.isfile(path):
+    # Unlike pathlib, os.path answers for a string of any length.
+    path = os.path.expanduser(text) if "\0" not in text else ""  # noqa: PTH111
+    if os.path.isfile(path):  # noqa: PTH113
         try:
-            limits.check_bytes(os.path.getsize(path))
+            limits.check_bytes(Path(path).stat().st_size)
             return Path(path).read_bytes()
         except OSError as error:
             problem = f"can't be read ({error.strerror})"
-    elif os.path.exists(path):
+    elif os.path.exists(path):  # noqa: PTH110
         problem = "is a folder or a device, not a file"
     elif len(text) > 255:
         problem += "; pass base64 as a data: URL"
