@@ -1,0 +1,1 @@
+"""Measure the guard on your own data."""

@@ -1,0 +1,80 @@
+"""What the cells of one row mean."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mirage_guard.errors import UsageError
+from mirage_guard.evaluation.tables import Cells, word
+from mirage_guard.verdict import Label
+
+_LABELS = {label.value: label for label in Label} | {
+    "unrelated_real": Label.UNRELATED,
+    "blank_or_noise": Label.BLANK,
+}
+_URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+# How spreadsheets, R, pandas and databases write an empty cell.
+_NOTHING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
+
+
+def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]:
+    if not isinstance(row.get("question"), str):
+        raise UsageError('There is no "question", as text.')
+    fields = {
+        "images": tuple(_source(name, folder) for name in _items(row.get("images"), "image")),
+        "question": row["question"],
+        "options": _items(row.get("options"), "options"),
+        "domain": _text(row.get("domain")) or "",
+        "lang": _text(row.get("lang")),
+        "answer": str(row["answer"]) if "answer" in row else None,
+        "id": _text(row.get("id")) or "",
+    }
+    if labelled:
+        fields["label"] = label(row.get("label", ""), "label")
+        fields["condition"] = word(_text(row.get("condition")) or "")
+        fields["vote"] = _text(row.get("vote"))
+    return fields
+
+
+def label(value: object, column: str) -> Label:
+    if word(value) not in _LABELS:
+        found = f'"{value!s:.40}"' if str(value) else "empty"
+        raise UsageError(f"The {column} is {found}; it must be related, unrelated or blank.")
+    return _LABELS[word(value)]
+
+
+def _text(value: object) -> str | None:
+    return None if value is None or str(value).lower() in _NOTHING else str(value)
+
+
+def _items(value: Any, column: str) -> list[Any]:
+    """A list; in a text cell, one as JSON or pandas writes it, or items with | between them."""
+    if isinstance(value, list):
+        return value
+    if _text(value) is None:
+        return []
+    if not isinstance(value, str):
+        raise UsageError(f'"{column}" must be text or a list.')
+    if value.startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                if isinstance(items := parse(value), list):
+                    return items
+    return [item.strip() for item in re.split(r"[|\n]", value) if item.strip()]
+
+
+def _source(name: object, folder: Path) -> str:
+    if not isinstance(name, str):
+        raise UsageError("An image must be a path or a URL.")
+    name = name.strip()
+    if _URL.match(name):
+        return name
+    # os.path, which unlike pathlib raises for no name.
+    path = str(folder / os.path.expanduser(name))  # noqa: PTH111
+    return path if os.path.exists(path) else path.replace("\\", os.sep)  # noqa: PTH110

@@ -1,0 +1,222 @@
+"""The records that are measured or fitted on: labelled pairs, or samples in four conditions."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from mirage_guard.detector.question import Question
+from mirage_guard.errors import MirageGuardError, UsageError
+from mirage_guard.evaluation import cells
+from mirage_guard.evaluation.tables import Cells, DataError, read_table, word
+from mirage_guard.images import ImageSource, ProviderLimits, open_images
+from mirage_guard.images.limits import MAX_IMAGE_BYTES
+from mirage_guard.verdict import Label
+
+log = logging.getLogger("mirage_guard")
+
+IN_DOMAIN = "in_domain"
+OUT_OF_DOMAIN = "out_of_domain"
+
+_AS_STORED = ProviderLimits(max_bytes=MAX_IMAGE_BYTES, max_side=9000)
+_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Record:
+    """`condition` says how the pair was made, and is the label's name unless given."""
+
+    images: tuple[ImageSource, ...]
+    question: str
+    options: tuple[str, ...] | None = None
+    label: Label = Label.RELATED
+    domain: str = ""
+    condition: str = ""
+    vote: Label | None = None
+    answer: str | None = field(default=None, repr=False)
+    lang: str | None = None
+    id: str = ""
+    line: int = 0
+
+    def __post_init__(self) -> None:
+        images = self.images if isinstance(self.images, list | tuple) else (self.images,)
+        label = cells.label(self.label, "label")
+        object.__setattr__(self, "images", tuple(images))
+        object.__setattr__(
+            self, "options", Question.of(self.question, self.options).options or None
+        )
+        object.__setattr__(self, "label", label)
+        object.__setattr__(self, "condition", self.condition or label.value)
+        if self.vote is not None:
+            object.__setattr__(self, "vote", cells.label(self.vote, "vote"))
+
+    @property
+    def image_names(self) -> tuple[Hashable, ...]:
+        """Equal for records that name the same images, without reading them."""
+        return tuple(map(_name, self.images))
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[Record]:
+    """One record a row, as it stands. Labels are not read, and no image is opened."""
+    file = Path(path).expanduser()
+    return _parse(read_table(file), file, labelled=False)
+
+
+def read_records(
+    path: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    seed: int = 42,
+    add_blanks: bool = True,
+    allow_private_urls: bool = False,
+) -> list[Record]:
+    """Labelled pairs if the file has a `label` column, else its samples in the four conditions.
+
+    Unless the file has blank records, each related one gets a black twin. Every image is read
+    now, so that a bad row stops the run before it has cost anything.
+    """
+    file = Path(path).expanduser()
+    rows = read_table(file)
+    labelled = any("label" in row for _, row in rows)
+    if split is not None:
+        rows = _of_split(rows, split, file.name)
+    records = _parse(rows, file, labelled=labelled)
+    contents = _read_images(records, allow_private_urls, file.name)
+    if not labelled:
+        records = _with_swaps(records, contents, seed)
+    if add_blanks and all(record.label is not Label.BLANK for record in records):
+        records = _with_blanks(records, contents)
+    return records
+
+
+def four_conditions(samples: Sequence[Record], seed: int = 42) -> list[Record]:
+    """Each sample with its own image, another of its domain, one from elsewhere, and a black one.
+
+    An image is never offered as unrelated to a question that some sample asks of it.
+    """
+    samples = [replace(sample, label=Label.RELATED, condition="") for sample in samples]
+    contents = _read_images(samples, allow_private_urls=False)
+    return _with_blanks(_with_swaps(samples, contents, seed), contents)
+
+
+def _of_split(rows: list[tuple[int, Cells]], split: str, source: str) -> list[tuple[int, Cells]]:
+    if chosen := [(line, row) for line, row in rows if word(row.get("split", "")) == word(split)]:
+        return chosen
+    present = ", ".join(sorted({str(row["split"]) for _, row in rows if "split" in row}))
+    raise UsageError(f'{source} has no split "{split}". Its splits: {present or "none"}.')
+
+
+def _parse(rows: list[tuple[int, Cells]], file: Path, *, labelled: bool) -> list[Record]:
+    records, problems = [], []
+    folder = file.absolute().parent
+    for line, row in rows:
+        try:
+            records.append(Record(**cells.record_fields(row, folder, labelled=labelled), line=line))
+        except MirageGuardError as error:
+            problems.append((line, str(error)))
+    if problems:
+        raise DataError(problems, file.name)
+    return records
+
+
+@dataclass(frozen=True)
+class _Content:
+    key: bytes
+    size: tuple[int, int]
+
+
+_Contents = dict[Hashable, _Content]
+
+
+def _name(image: ImageSource) -> Hashable:
+    return image if isinstance(image, str | Path | bytes) else id(image)
+
+
+def _read_images(
+    records: Sequence[Record], allow_private_urls: bool, source: str = ""
+) -> _Contents:
+    contents: _Contents = {}
+    problems = []
+    for number, record in enumerate(records, start=1):
+        try:
+            if not record.images and record.label is not Label.BLANK:
+                raise UsageError("There is no image.")
+            for image in record.images:
+                if _name(image) not in contents:
+                    picture = open_images(image, allow_private_urls=allow_private_urls)[0]
+                    size = Image.open(io.BytesIO(picture.export(_AS_STORED)[0].data)).size
+                    contents[_name(image)] = _Content(picture.key, size)
+        except MirageGuardError as error:
+            problems.append((record.line or number, str(error)))
+    if problems:
+        raise DataError(problems, source)
+    return contents
+
+
+def _with_swaps(samples: Sequence[Record], contents: _Contents, seed: int) -> list[Record]:
+    rng = random.Random(seed)
+    keys = {s.image_names: {contents[name].key for name in s.image_names} for s in samples}
+    fitting: dict[str, set[bytes]] = defaultdict(set)
+    for sample in samples:
+        fitting[word(sample.question)] |= keys[sample.image_names]
+
+    @lru_cache(maxsize=256)
+    def donors(domain: str, condition: str, question: str | None = None) -> list[Record]:
+        pool = [s for s in samples if (s.domain == domain) == (condition == IN_DOMAIN)]
+        return pool if question is None else [s for s in pool if is_foreign(s, question)]
+
+    def is_foreign(donor: Record, question: str) -> bool:
+        return keys[donor.image_names].isdisjoint(fitting[question])
+
+    def draw(domain: str, condition: str, question: str) -> Record | None:
+        # Drawing blind is nearly always enough, and spares a pass over the pool for each sample.
+        for donor in rng.choices(donors(domain, condition), k=_DRAWS):
+            if is_foreign(donor, question):
+                return donor
+        pool = donors(domain, condition, question)
+        return rng.choice(pool) if pool else None
+
+    conditions = [IN_DOMAIN, OUT_OF_DOMAIN][: len({sample.domain for sample in samples})]
+    records = []
+    for sample in samples:
+        records.append(sample)
+        for condition in conditions:
+            if donor := draw(sample.domain, condition, word(sample.question)):
+                records.append(_variant(sample, donor.images, Label.UNRELATED, condition))
+    if lacking := len(samples) * (1 + len(conditions)) - len(records):
+        log.warning("%d swaps can't be made: no other image is unrelated to the question.", lacking)
+    return records
+
+
+def _with_blanks(records: Sequence[Record], contents: _Contents) -> list[Record]:
+    blanks = []
+    for record in records:
+        if record.label is Label.RELATED:
+            images = tuple(_black(contents[name].size) for name in record.image_names)
+            blanks.append(_variant(record, images, Label.BLANK, Label.BLANK.value))
+    return [*records, *blanks]
+
+
+def _variant(record: Record, images: tuple[Any, ...], label: Label, condition: str) -> Record:
+    id = record.id and f"{record.id}:{condition}"
+    return replace(
+        record, images=images, label=label, condition=condition, vote=None, answer=None, id=id
+    )
+
+
+@lru_cache(maxsize=1024)
+def _black(size: tuple[int, int]) -> bytes:
+    """A one-bit PNG, of a few hundred bytes."""
+    file = io.BytesIO()
+    Image.new("1", size).save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,121 @@
+"""JSONL and CSV files as people save them, to numbered rows of cells."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from mirage_guard.errors import UsageError
+
+Cells = dict[str, Any]
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+_ALIASES = {"image": "images", "image_path": "images", "language": "lang"}
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
+_PROBLEMS_SHOWN = 10
+
+
+class DataError(UsageError):
+    """Rows that we can't use. `problems` has every one, by line."""
+
+    def __init__(self, problems: Sequence[tuple[int, str]], source: str = "") -> None:
+        super().__init__(problems, source)
+        self.problems, self.source = sorted(set(problems)), source
+
+    def __str__(self) -> str:
+        shown = [f"line {line}: {why}" for line, why in self.problems[:_PROBLEMS_SHOWN]]
+        if more := len(self.problems) - len(shown):
+            shown.append(f"And {more} more.")
+        return (f"{self.source}, " if self.source else "") + " ".join(shown)
+
+
+def read_table(path: Path) -> list[tuple[int, Cells]]:
+    """Each row's first line and its non-empty cells, under lower-case column names."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
+    decoded = charset_normalizer.from_bytes(data).best()
+    if decoded is None:
+        raise UsageError(f"{path.name} is not a text file. Save it as CSV or JSONL, in UTF-8.")
+    text = re.sub(r"\r\n?", "\n", str(decoded))
+    read = _json_rows if re.match(r"[\s\ufeff\[]*\{", text) else _csv_rows
+    rows = list(read(text, path.name)) if text.strip() else []
+    if not rows:
+        raise UsageError(f"{path.name} has no rows.")
+    return rows
+
+
+def word(text: object) -> str:
+    """A column name or a keyword, however it was capitalised and spaced."""
+    return re.sub(r"[\s-]+", "_", str(text).strip().lower())
+
+
+def _json_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
+    """Objects one after another, so an indented file and a JSON array are read too."""
+    decoder = json.JSONDecoder(strict=False)
+    line, start, end = 1, 0, 0
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            raise DataError([(line, "This is not valid JSON.")], source) from None
+        if not isinstance(value, dict):
+            raise DataError([(line, "This is not a JSON object.")], source)
+        yield line, _cells(value.items(), line, source)
+
+
+def _csv_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
+    lines = io.StringIO(text).readlines()
+    start, delimiter = _find_header(lines, source)
+    # A cell may hold a data URL. The limit is the process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    header, line = None, start + 1
+    try:
+        for row in reader:
+            header = header or row
+            if any(cell.strip() for cell in row[len(header) :]):
+                why = f"There are more cells than columns. Put text with {delimiter!r} in quotes."
+                raise DataError([(line, why)], source)
+            if row != header and (cells := _cells(zip(header, row, strict=False), line, source)):
+                yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error:
+        raise DataError([(line, "A quoted cell does not end where it should.")], source) from None
+
+
+def _find_header(lines: list[str], source: str) -> tuple[int, str]:
+    """The header is the line that names our two columns, which also tells the delimiter."""
+    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        for delimiter in _DELIMITERS:
+            names = {_column(name.strip().strip('"')) for name in line.split(delimiter)}
+            if {"images", "question"} <= names:
+                return number, delimiter
+    raise UsageError(f'{source} needs JSON objects, or a CSV header with "image" and "question".')
+
+
+def _cells(pairs: Iterable[tuple[str, Any]], line: int, source: str) -> Cells:
+    cells: Cells = {}
+    for name, value in pairs:
+        value = value.strip() if isinstance(value, str) else value
+        if value in (None, "", []) or value != value:  # pandas writes NaN for nothing.
+            continue
+        column = _column(name)
+        if cells.setdefault(column, value) != value and column:
+            raise DataError([(line, f'There are two different values for "{column}".')], source)
+    return cells
+
+
+def _column(name: str) -> str:
+    return _ALIASES.get(word(name), word(name))
