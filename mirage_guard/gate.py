@@ -9,13 +9,13 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TypedDict, get_args
+from typing import Any, TypedDict, cast, get_args
 
 from mirage_guard import policy
 from mirage_guard.adapters.base import Reply
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
-from mirage_guard.detector.self_assessment import probe_prompt, read_class
 from mirage_guard.detector.question import Question
+from mirage_guard.detector.self_assessment import probe_prompt, read_class
 from mirage_guard.errors import ArgumentTypeError, RefusedError, UsageError
 from mirage_guard.images import ImageFile, Picture, UnusableImage
 from mirage_guard.policy import Assessment, Doubts, SelfAssessment
@@ -50,12 +50,17 @@ class Unseen:
 
 @dataclass(frozen=True)
 class Request:
-    """What to judge. `open_images` may block, and raises `UnusableImage` to refuse."""
+    """What to judge. `open_images` may block, and raises `UnusableImage` to refuse.
+
+    `follows` is the refused request whose images a follow-up is judged against. Its question
+    stands in for one that has no subject of its own, such as "try again".
+    """
 
     open_images: Callable[[], Sequence[Picture | Unseen]]
     question: str = field(repr=False)
     options: Sequence[str] | None = field(default=None, repr=False)
     borrowed_question: bool = False
+    follows: Request | None = None
 
 
 @dataclass(frozen=True)
@@ -116,12 +121,16 @@ class Gate:
         try:
             return self._assess(request)
         except Exception as error:
-            if self.enforce:
-                raise
-            # The type alone: a library's message may quote the prompt.
-            why = f"The guard failed with {type(error).__name__}, so the request was not checked."
-            log.error(why)
-            return Case(Assessment(policy.unchecked(why, Reason.GUARD_FAILED)))
+            return Case(Assessment(self.failed(error)))
+
+    def failed(self, error: Exception) -> Verdict:
+        """Raise a failure of the guard's own, unless we are only watching."""
+        if self.enforce:
+            raise error
+        # The type alone: a library's message may quote the prompt.
+        why = f"The guard failed with {type(error).__name__}, so the request was not checked."
+        log.error(why)
+        return policy.unchecked(why, Reason.GUARD_FAILED)
 
     def settle(self, case: Case, send: Callable[[Probe], Reply]) -> Verdict:
         if case.probe:
@@ -166,10 +175,12 @@ class Gate:
             images.extend(request.open_images())
             pictures = [image for image in images if isinstance(image, Picture)]
             if not pictures and images and isinstance(images[0], Unseen):
-                raise UnusableImage("unseen", images[0].why)
+                raise UnusableImage(images[0].why, cast(Any, "unseen"))
             return pictures
 
         local = self.local.assess([(open_pictures, question)])[0]
+        if request.follows and local.verdict.reason is Reason.GENERAL_PROMPT:
+            return self._assess(request.follows)
         unseen = [image for image in images if isinstance(image, Unseen)]
         doubts = Doubts(
             unseen_images=bool(unseen) and local.verdict.reason is not Reason.FORCED,
@@ -177,7 +188,10 @@ class Gate:
         )
         case = Case(local, images, doubts, policy.wants_probe(local, self.self_assessment, doubts))
         if case.wants_vote and self.self_assessment != "inline":
-            prompt = probe_prompt(question.for_probe(local.subject))
+            asked = question.for_probe(local.subject)
+            if request.follows and not question.expect:
+                asked += f"\n(This follows an earlier request: {request.follows.question})"
+            prompt = probe_prompt(asked)
             case.probe = Probe((*_thumbnails(images, local.verdict), *unseen), prompt)
         return case
 
