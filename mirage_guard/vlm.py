@@ -13,6 +13,7 @@ from mirage_guard.adapters.base import Call, Reply
 from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Started
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.self_assessment import inline_prompt, read_inline
+from mirage_guard.dropin import unguarded
 from mirage_guard.errors import UsageError
 from mirage_guard.gate import Case, Gate, Probe, Request, Settings
 from mirage_guard.images import ImageFile, ImageInput, Picture, UnusableImage
@@ -31,7 +32,7 @@ class GuardedVLM:
     """Wraps a provider's client, a transformers pipeline, a function or an `Adapter`."""
 
     def __init__(self, client: object, model: str | None = None, **settings: Unpack[Settings]):
-        self.adapter = adapter_for(client)
+        self.adapter = adapter_for(unguarded(client))
         self.model = model
         self._gate = Gate(**settings)
 

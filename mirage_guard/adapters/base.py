@@ -76,4 +76,4 @@ class Adapter(ABC):
         return {}
 
     def check_sync(self) -> None:  # noqa: B027
-        """Raise `UsageError` if the client is async-only, before `ask` or `stream` does any work."""
+        """Raise `UsageError` if the client is async-only, before `ask` or `stream` starts."""

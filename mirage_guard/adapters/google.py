@@ -41,14 +41,15 @@ class GoogleAdapter(SdkAdapter):
         return {"config": args.get("config")}
 
 
-def probe_http_options(callers: object) -> types.HttpOptions:
+def probe_http_options(callers: object, *, is_essential: bool = False) -> types.HttpOptions:
     """The caller's address and headers, with one attempt and a time-out; the SDK has none."""
     options = types.HttpOptions.model_validate(callers or {})
+    options = options.model_copy(update={"extra_body": None})
+    if is_essential:
+        return options
     seconds = probe_timeout(options.timeout / 1000 if options.timeout else None)
     once = types.HttpRetryOptions(attempts=1)
-    return options.model_copy(
-        update={"timeout": round(seconds * 1000), "retry_options": once, "extra_body": None}
-    )
+    return options.model_copy(update={"timeout": round(seconds * 1000), "retry_options": once})
 
 
 def _probe_config(callers: object) -> types.GenerateContentConfig:

@@ -99,7 +99,7 @@ class TransformersAdapter(Adapter):
         )
 
     def _as_plain_text(self, prompt: str) -> str:
-        """Break up special tokens: "<image>" would fail, and an end of turn could pose as a reply."""
+        """Break up special tokens: "<image>" would fail, and an end of turn could fake a reply."""
         if getattr(self.processor, "chat_template", None):
             for token in self.processor.tokenizer.added_tokens_decoder.values():
                 if token.special and len(token.content) > 1:

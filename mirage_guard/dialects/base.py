@@ -17,6 +17,8 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.
 
+_IMAGE_TYPES = ("image", "image_url", "image_file", "input_image")
+
 
 @dataclass(frozen=True, repr=False)
 class ImagePart:
@@ -132,6 +134,27 @@ def token_usage(counts: object, input_name: str, *output_names: str) -> Usage | 
     if not (counted := as_dict(counts)):
         return None
     return Usage(counted.get(input_name) or 0, sum(counted.get(n) or 0 for n in output_names))
+
+
+def leaves(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+    """Every plain value in a body, with the name of the field that holds it."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item, name)
+    elif fields := as_dict(value):
+        for inner_name, item in fields.items():
+            yield from leaves(item, inner_name)
+    else:
+        yield name, value
+
+
+def carries_image(body: object) -> bool:
+    """Whether a body in a format that we don't read has any provider's image part."""
+    return any(
+        value in _IMAGE_TYPES if name == "type" else as_text(value).startswith("image/")
+        for name, value in leaves(body)
+        if name in ("type", "mimeType", "mime_type")
+    )
 
 
 def new_id(prefix: str) -> str:

@@ -106,6 +106,7 @@ class Chat(Dialect):
             or forces_tool(body.get("tool_choice"))
             or forces_tool(body.get("function_call"))
         )
+        count = body.get("n", 1)
         # `refusal` stops a parser at once, but some frameworks raise on it in a plain call.
         message = {"role": "assistant", "content": text, "refusal": text if wants_data else None}
         return {
@@ -115,7 +116,7 @@ class Chat(Dialect):
             "model": body.get("model") or "",
             "choices": [
                 {"index": index, "message": message, "finish_reason": "stop", "logprobs": None}
-                for index in range(body.get("n") or 1)
+                for index in range(count if count in range(1, 129) else 1)
             ],
             "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
         }

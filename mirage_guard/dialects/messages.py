@@ -90,7 +90,7 @@ class Messages(Dialect):
 
     def events(self, body: Json, refusal: Json) -> list[Json]:
         ending = {name: refusal[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
-        begun = refusal | dict.fromkeys(ending) | {"content": []}
+        begun: Json = refusal | dict.fromkeys(ending) | {"content": []}
         events: list[Json] = [{"type": "message_start", "message": begun}]
         for block in refusal["content"]:
             delta = {"type": "text_delta", "text": block["text"]}

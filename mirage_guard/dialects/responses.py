@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
 
@@ -20,6 +21,9 @@ from mirage_guard.dialects.base import (
 from mirage_guard.dialects.chat import ROLES, forces_tool, read_parts
 from mirage_guard.images import ImageFile
 from mirage_guard.verdict import Usage
+
+# The server knows nothing of a refusal, so its id also names the last response that was real.
+_REFUSAL_ID = re.compile(r"resp_mirageguard[0-9a-f]{24}(.*)")
 
 
 class Responses(Dialect):
@@ -43,6 +47,24 @@ class Responses(Dialect):
             {"role": "user", "content": item} if isinstance(item, str) else as_dict(item)
             for item in as_list(body.get("input"))
         ]
+
+    def conversation(self, body: Json) -> str:
+        named = body.get("conversation")
+        return as_text(named) or as_text(as_dict(named).get("id"))
+
+    def previous_refusal(self, body: Json) -> str | None:
+        """The id of our own refusal, if that is the response that a request follows."""
+        refusal = _REFUSAL_ID.fullmatch(as_text(body.get("previous_response_id")))
+        return refusal[0] if refusal else None
+
+    def with_history(self, body: Json, items: list[Json]) -> Json:
+        """The request as the server can take it: `items` go first, and no id is ours."""
+        body = body | {"input": [*items, *self.input_items(body)]}
+        if refusal := _REFUSAL_ID.fullmatch(as_text(body.get("previous_response_id"))):
+            del body["previous_response_id"]
+            if refusal[1]:
+                body["previous_response_id"] = refusal[1]
+        return body
 
     def image_part(self, image: ImageFile) -> Json:
         return {"type": "input_image", "image_url": image.data_url, "detail": "auto"}
@@ -71,7 +93,7 @@ class Responses(Dialect):
             part = {"type": "refusal", "refusal": text}
         message = {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
         return {
-            "id": new_id("resp_"),
+            "id": new_id("resp_") + as_text(body.get("previous_response_id")),
             "object": "response",
             "created_at": int(time.time()),
             "model": body.get("model") or "",

@@ -1,6 +1,5 @@
 """Every kind of real SDK client, pointed at the loopback provider with dummy credentials."""
 
-import asyncio
 import base64
 import inspect
 import io
@@ -62,10 +61,7 @@ def make_client(kind, url, is_async=False, **options):
         keys = {"vertexai": True, "project": "p", "location": "us-east5"}
         keys["credentials"] = Credentials("key")
     client = genai.Client(http_options={"base_url": url, **options}, **keys)
-    if not is_async:
-        return client
-    client.aio.owner = client  # Collecting the sync client would close the connections.
-    return client.aio
+    return client.aio if is_async else client
 
 
 async def resolved(value):
@@ -76,7 +72,3 @@ async def resolved(value):
 async def collected(stream):
     stream = await resolved(stream)
     return [item async for item in stream] if hasattr(stream, "__aiter__") else list(stream)
-
-
-def run(coroutine):
-    return asyncio.run(coroutine)

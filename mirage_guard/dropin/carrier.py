@@ -1,0 +1,74 @@
+"""How a verdict travels with an SDK's response: in a header, and in a field where one fits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import aclosing, closing
+from typing import Any
+
+from mirage_guard.errors import UsageError
+from mirage_guard.verdict import Verdict
+
+HEADER = "x-mirage-guard"
+FIELD = "mirage_guard"
+
+# Where streams, their helpers and events, and Google's responses keep what carries the verdict.
+_HOLDERS = ("response", "_response", "message", "chunk", "sdk_http_response")
+
+
+def verdict_of(response: object) -> Verdict | None:
+    """The verdict on a guarded call's response, raw response or stream; None if it has none."""
+    if isinstance(response, Generator | AsyncGenerator):
+        raise UsageError("A generator can't carry a verdict: pass one of its chunks instead.")
+    for holder in (response, *(getattr(response, name, None) for name in _HOLDERS)):
+        if isinstance(verdict := getattr(holder, "verdict", None), Verdict):
+            return verdict
+        field = holder.get(FIELD) if isinstance(holder, dict) else getattr(holder, FIELD, None)
+        if isinstance(field, dict):
+            return Verdict.from_dict(field)
+        headers = getattr(holder, "headers", None)
+        if isinstance(headers, Mapping) and HEADER in headers:
+            return Verdict.from_dict(json.loads(headers[HEADER]))
+    return None
+
+
+def header(verdict: Verdict) -> dict[str, str]:
+    return {HEADER: json.dumps(verdict.to_dict(), separators=(",", ":"))}
+
+
+def stamp(parsed: object, verdict: Verdict) -> None:
+    if isinstance(parsed, dict):
+        parsed[FIELD] = verdict.to_dict()
+    elif hasattr(parsed, "model_fields_set"):
+        setattr(parsed, FIELD, verdict.to_dict())
+
+
+def stamped(events: Any, verdict: Verdict) -> Any:
+    """A stream's events, with the verdict on those that its final message is built from."""
+    wrap = _astamped if isinstance(events, AsyncGenerator) else _stamped
+    return wrap(events, _EventStamp(verdict))
+
+
+class _EventStamp:
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict, self.has_begun = verdict, False
+
+    def __call__(self, event: object) -> object:
+        if whole := getattr(event, "response", None) or getattr(event, "message", None):
+            stamp(whole, self.verdict)
+        elif not self.has_begun and getattr(event, "choices", None):
+            self.has_begun = True  # One chunk is enough: applications pass them on to browsers.
+            stamp(event, self.verdict)
+        return event
+
+
+def _stamped(events: Any, apply: _EventStamp) -> Generator[object, None, None]:
+    with closing(events):
+        yield from map(apply, events)
+
+
+async def _astamped(events: Any, apply: _EventStamp) -> AsyncGenerator[object, None]:
+    async with aclosing(events):
+        async for event in events:
+            yield apply(event)

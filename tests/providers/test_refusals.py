@@ -1,0 +1,155 @@
+"""A refusal has the form that its caller expects, and the conversation can go on after it."""
+
+import pydantic
+import pytest
+from cachetools import TTLCache
+from google.genai.types import Part
+
+from mirage_guard import REFUSAL, Reason, guard, verdict_of
+from mirage_guard.dropin import held
+from tests.providers import wire
+from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
+from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES, Recorder
+
+ANIMAL = "What animal is this?"
+
+
+class Total(pydantic.BaseModel):
+    amount: float
+
+
+@pytest.fixture
+def client_for(provider):
+    def client_for(api, **settings):
+        detector = Recorder(matches="invoice")
+        return guard(make_client(api.kind, provider.url), detector=detector, **settings)
+
+    return client_for
+
+
+def blank(api):
+    return api.arguments([api.user(BLANK, QUESTION)])
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=wire.name)
+@pytest.mark.parametrize("choice", [{}, {"tool_choice": {"type": "tool", "name": "f"}}])
+def test_refusals_and_their_events_are_valid_for_the_sdk(client_for, api, choice):
+    create = api.resource(client_for(api)).create
+    for item in [create(**blank(api), **choice), *create(**blank(api), **choice, stream=True)]:
+        assert type(item).model_validate(item.to_dict()).to_dict() == item.to_dict()
+
+
+def test_chat_forms(client_for):
+    completions = client_for(CHAT).chat.completions
+    plain = completions.create(**blank(CHAT), tool_choice="auto", n=2).choices
+    assert [(c.message.content, c.message.refusal) for c in plain] == [(REFUSAL, None)] * 2
+    forced = completions.create(**blank(CHAT), tool_choice="required").choices[0]
+    assert (forced.message.refusal, forced.finish_reason) == (REFUSAL, "stop")
+    with completions.stream(**blank(CHAT), response_format=Total) as stream:
+        streamed = stream.get_final_completion()
+    for response in (streamed, completions.parse(**blank(CHAT), response_format=Total)):
+        message = response.choices[0].message
+        assert (message.parsed, message.refusal) == (None, REFUSAL)
+    *_, last = completions.create(
+        **blank(CHAT), stream=True, stream_options={"include_usage": True}
+    )
+    assert (last.choices, last.usage.total_tokens) == ([], 0)
+
+
+def test_responses_forms(client_for):
+    responses = client_for(RESPONSES).responses
+    assert responses.create(**blank(RESPONSES)).output_text == REFUSAL
+    with responses.stream(**blank(RESPONSES), text_format=Total) as stream:
+        streamed = stream.get_final_response()
+    for response in (streamed, responses.parse(**blank(RESPONSES), text_format=Total)):
+        assert (response.output_parsed, response.output[0].content[0].refusal) == (None, REFUSAL)
+
+
+def test_anthropic_forms(client_for):
+    messages = client_for(MESSAGES).messages
+    assert messages.create(**blank(MESSAGES)).stop_reason == "end_turn"
+    with messages.stream(**blank(MESSAGES), output_format=Total) as stream:
+        streamed = stream.get_final_message()
+    for message in (streamed, messages.parse(**blank(MESSAGES), output_format=Total)):
+        assert (message.parsed_output, message.stop_reason) == (None, "refusal")
+        assert message.stop_details.explanation == REFUSAL
+
+
+def test_gemini_form(client_for):
+    config = {"response_mime_type": "application/json", "response_schema": Total}
+    response = client_for(GEMINI).models.generate_content(**blank(GEMINI) | {"config": config})
+    assert (response.parsed, response.text) == (None, REFUSAL)
+
+
+@pytest.mark.parametrize("is_structured", [False, True])
+@pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=wire.name)
+def test_the_sdks_own_refusal_object_can_go_back_into_the_history(
+    provider, client_for, api, is_structured
+):
+    client, history = client_for(api, refusal="No."), [api.user(INVOICE, ANIMAL)]
+    schema = {CHAT: "response_format", RESPONSES: "text_format", MESSAGES: "output_format"}[api]
+    for text in ("Try again", QUESTION):
+        arguments = api.arguments(history) | ({schema: Total} if is_structured else {})
+        refused = api.resource(client).parse(**arguments)
+        assert verdict_of(refused).reason is Reason.LOCAL_MISMATCH
+        if api is MESSAGES:
+            history.append({"role": "assistant", "content": refused.content})
+        else:
+            history += [refused.choices[0].message] if api is CHAT else refused.output
+        history.append(api.user(text))
+    assert api.answer(api.create(client, *history)) == provider.answer
+    (sent,) = provider.requests
+    assert sent.images == [INVOICE]
+    assert all(message["content"] for message in sent.body.get("messages") or sent.body["input"])
+
+
+def test_a_gemini_chat_goes_on(provider, client_for):
+    chat = client_for(GEMINI).chats.create(model="m")
+    assert chat.send_message([Part(**GEMINI.image(INVOICE)), ANIMAL]).text == REFUSAL
+    assert chat.send_message("Try again").text == REFUSAL
+    assert chat.send_message(QUESTION).text == provider.answer
+    assert not verdict_of(chat.send_message("Try again")).checked
+
+
+@pytest.mark.parametrize("parent", [None, "resp_real"])
+def test_previous_response_id_goes_on_from_a_refusal(provider, client_for, parent):
+    def follow(previous, content):
+        create = client_for(RESPONSES).responses.create  # A new client for each request.
+        return create(model="m", input=content, previous_response_id=previous)
+
+    first = follow(parent, [RESPONSES.user(INVOICE, ANIMAL)])
+    second = follow(first.id, "Try again")
+    assert [first.output_text, second.output_text] == [REFUSAL, REFUSAL]
+    assert follow(second.id, QUESTION).output_text == provider.answer
+    (sent,) = provider.requests
+    assert sent.body.get("previous_response_id") == parent
+    assert sent.images == [INVOICE]
+    assert [item["content"] for item in sent.body["input"][1:]] == [
+        *(REFUSAL, "Try again", REFUSAL, QUESTION)
+    ]
+
+
+def test_a_refused_turn_that_is_no_longer_held_still_gets_no_mirage(
+    provider, client_for, monkeypatch
+):
+    monkeypatch.setattr(held, "_turns", TTLCache(100, 60, getsizeof=held._size))
+    create = client_for(RESPONSES).responses.create
+    response = create(**blank(RESPONSES), previous_response_id="resp_real")
+    for _ in range(2):
+        response = create(model="m", input=QUESTION, previous_response_id=response.id)
+        assert "no longer held" in verdict_of(response).explanation
+    create(model="m", input=[RESPONSES.user(INVOICE, QUESTION)], previous_response_id=response.id)
+    assert [request.body["previous_response_id"] for request in provider.requests] == ["resp_real"]
+
+
+def test_a_stored_conversation_goes_on_from_a_refusal(provider, client_for):
+    def say(content):
+        create = client_for(RESPONSES, require_image=True).responses.create
+        return create(model="m", input=content, conversation={"id": "conv_1"}).output_text
+
+    assert [say([RESPONSES.user(INVOICE, ANIMAL)]), say("Try again")] == [REFUSAL, REFUSAL]
+    provider.script = [400]
+    with pytest.raises(Exception, match="Scripted failure"):
+        say(QUESTION)
+    assert [say(QUESTION), say("Shorter")] == [provider.answer] * 2
+    assert [request.images for request in provider.requests] == [[INVOICE], [INVOICE], []]
