@@ -1,0 +1,78 @@
+"""`mirage-guard check`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirage_guard.cli import options as opt
+from mirage_guard.cli import output
+from mirage_guard.cli.output import ERROR, REFUSED, RELEASED, say, say_json, summary, warn
+from mirage_guard.detector.detector import Detector
+from mirage_guard.errors import LimitError, UsageError
+
+_TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+
+
+def check(
+    arguments: Annotated[list[str], typer.Argument(metavar="IMAGE... QUESTION | FILE")],
+    choices: opt.Choices = None,
+    expect: opt.Expect = None,
+    as_json: opt.AsJson = False,
+    encoder: opt.Encoder = opt.ENCODER,
+    calibration: opt.Calibration = None,
+    device: opt.Device = None,
+    max_false_refusals: opt.MaxFalseRefusals = opt.MAX_FALSE_REFUSALS,
+) -> None:
+    """Say whether an image bears on a question, with no provider.
+
+    FILE is JSONL or CSV, with an image and a question in each row.
+    Exits with 0 if all is released, 1 for a refusal and 2 for an error.
+    """
+    detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
+    if len(arguments) == 1 and arguments[0].lower().endswith(_TABLES):
+        if choices:
+            raise UsageError('A file gives its own options, in an "options" column.')
+        raise typer.Exit(_check_file(detector, Path(arguments[0]), expect, as_json))
+    if len(arguments) == 1 and expect:
+        arguments = [*arguments, ""]
+    images, question = opt.images_and_question(arguments)
+    verdict = detector.check(images, question, options=choices, expect=expect)
+    if as_json:
+        say_json(verdict.to_dict())
+    else:
+        say(summary(verdict))
+    raise typer.Exit(RELEASED if verdict.released else REFUSED)
+
+
+def _check_file(detector: Detector, path: Path, expect: str | None, as_json: bool) -> int:
+    """One line of output a row, as it is judged. A row without a usable image is an error."""
+    from mirage_guard.evaluation import read_rows
+    from mirage_guard.evaluation.run import lacks_image
+
+    rows = read_rows(path)
+    counts: Counter[int] = Counter()
+    with output.progress_bars() as progress:
+        for done, row in enumerate(rows):
+            progress("Checking", done, len(rows))
+            try:
+                verdict = detector.check(
+                    row.images, row.question, options=row.options, expect=expect
+                )
+                problem = verdict.explanation if lacks_image(verdict) else None
+            except LimitError as error:
+                problem = str(error)
+            if problem:
+                status, fields, text = ERROR, {"error": problem}, f"error: {problem}"
+            else:
+                status = RELEASED if verdict.released else REFUSED
+                fields, text = verdict.to_dict(), summary(verdict)
+            counts[status] += 1
+            if as_json:
+                say_json({"line": row.line, "id": row.id or None, **fields})
+            else:
+                say(f"line {row.line}: {text}")
+        progress("Checking", len(rows), len(rows))
+    warn(f"{counts[RELEASED]} released, {counts[REFUSED]} refused, {counts[ERROR]} in error.")
+    return max(counts)

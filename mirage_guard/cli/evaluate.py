@@ -1,0 +1,119 @@
+"""`mirage-guard evaluate`."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from mirage_guard.cli import options as opt
+from mirage_guard.cli.backends import client_for
+from mirage_guard.cli.output import progress_bars, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from mirage_guard.evaluation import Evaluation, Figure
+
+_MODES = {"local": "local stages only", "votes": "votes replayed", "live": "live backend"}
+_TITLES = {
+    "macro_f1": "macro-F1",
+    "auroc": "AUROC",
+    "auroc_in_domain": "AUROC in-domain",
+    "auroc_out_of_domain": "AUROC out-of-domain",
+}
+_BY_GROUP = ("wrong_refusals", "missed_mismatches", "probe_rate", "accuracy", "auroc")
+
+
+def evaluate(
+    data: opt.Data,
+    split: opt.Split = None,
+    votes: Annotated[
+        bool, Option("--votes", help='Replay the "vote" column as the probe\'s reply.')
+    ] = False,
+    backend: opt.Backend = None,
+    model: opt.Model = None,
+    base_url: opt.BaseUrl = None,
+    self_assessment: Annotated[
+        Literal["when_unsure", "always"], Option(help="Which records the votes or backend see.")
+    ] = "when_unsure",
+    at_recall: Annotated[
+        float | None, Option(help="The related recall at which to give the mirage rate too.")
+    ] = None,
+    blanks: Annotated[bool, Option(help="Add a black record for each related one.")] = True,
+    as_json: opt.AsJson = False,
+    cache: opt.Cache = None,
+    encoder: opt.Encoder = opt.ENCODER,
+    calibration: opt.Calibration = None,
+    device: opt.Device = None,
+    max_false_refusals: opt.MaxFalseRefusals = opt.MAX_FALSE_REFUSALS,
+) -> None:
+    """Measure the guard on your own data.
+
+    Only the local stages run, unless you give --votes or a --backend.
+    An interrupted run picks up where it stopped.
+    """
+    from mirage_guard import evaluation
+    from mirage_guard.evaluation.metrics import PAPER_RECALL
+
+    detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
+    records = evaluation.read_records(data, split=split, add_blanks=blanks)
+    client = client_for(backend, model, base_url, device)
+    with progress_bars() as progress:
+        result = evaluation.evaluate(
+            records,
+            detector=detector,
+            backend=client,
+            model=model,
+            votes=votes,
+            self_assessment=self_assessment,
+            at_recall=PAPER_RECALL if at_recall is None else at_recall,
+            cache=cache,
+            progress=progress,
+        )
+    if as_json:
+        say_json(result.to_dict())
+    else:
+        _show(result)
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, name.replace("_", " "))
+
+
+def number(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if name.startswith(("auroc", "macro_f1")) else f"{value:.1%}"
+
+
+def _show(result: "Evaluation") -> None:
+    calibration = f", calibration {result.calibration_id}" if result.calibration_id else ""
+    say(f"{len(result.outcomes):,} records, {_MODES[result.mode]}{calibration}\n")
+    say_table(
+        ("figure", "value", "95% interval", "records"),
+        (
+            (
+                title(name).replace("at recall", f"at {result.at_recall * 100:g}% recall"),
+                number(name, figure.value),
+                _interval(name, figure),
+                f"{figure.count:,}",
+            )
+            for name, figure in result.overall.items()
+            if figure
+        ),
+    )
+    names = [name for name in _BY_GROUP if name != "probe_rate" or result.mode != "local"]
+    for heading, groups in (("domain", result.domains), ("language", result.languages)):
+        if groups:
+            say()
+            say_table(
+                (heading, *map(title, names)),
+                ((group, *(_cell(n, groups[group][n]) for n in names)) for group in groups),
+            )
+    for note in result.notes:
+        say(f"\n{note}")
+
+
+def _interval(name: str, figure: "Figure") -> str:
+    return f"{number(name, figure.low).rstrip('%')}-{number(name, figure.high)}"
+
+
+def _cell(name: str, figure: "Figure | None") -> str:
+    return f"{number(name, figure.value)} ({_interval(name, figure)})" if figure else "-"

@@ -1,0 +1,53 @@
+"""Any failure is one line and exit status 2, since 1 means a refusal."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from functools import wraps
+
+import typer
+
+from mirage_guard.cli.output import ERROR, warn
+from mirage_guard.errors import MirageGuardError
+
+_MAX_CHARACTERS = 400
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[\w.%-]+=[^\s'\"]*")
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET")
+
+
+def plain_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(*args: object, **kwargs: object) -> None:
+        log, handler = logging.getLogger("mirage_guard"), _Warnings(logging.WARNING)
+        log.addHandler(handler)
+        try:
+            command(*args, **kwargs)
+        except (typer.Exit, typer.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            warn(f"Error: {describe(error)}")
+            raise typer.Exit(ERROR) from None
+        finally:
+            log.removeHandler(handler)
+
+    return run
+
+
+def describe(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    if isinstance(error, MirageGuardError):
+        return message
+    # A server's message may repeat what it was sent.
+    for name, value in os.environ.items():
+        if _SECRET_NAME.search(name) and len(value) >= 8:
+            message = message.replace(value, "***")
+    return f"{type(error).__name__}: {_URL_SECRETS.sub('', message[:_MAX_CHARACTERS])}"
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not str(record.msg).startswith("No usable image"):  # The verdict says the same.
+            warn(f"Warning: {record.getMessage()}")

@@ -1,0 +1,75 @@
+"""The options that commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
+from mirage_guard.errors import UsageError
+
+
+class Provider(StrEnum):
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+    GOOGLE = "google"
+    TRANSFORMERS = "transformers"
+
+
+ENCODER = DEFAULT_DETECTOR.encoder
+MAX_FALSE_REFUSALS = DEFAULT_DETECTOR.max_false_refusals
+
+Encoder = Annotated[
+    str, Option("--encoder", help='"default", "paper", a model\'s name, or its folder.')
+]
+Calibration = Annotated[
+    Path | None, Option("--calibration", help="A file written by the calibrate command.")
+]
+Device = Annotated[
+    str | None, Option("--device", help="cpu, cuda or mps. By default, the best one present.")
+]
+MaxFalseRefusals = Annotated[
+    float, Option("--max-false-refusals", help="The share of good requests that may be refused.")
+]
+
+Backend = Annotated[
+    Provider | None,
+    Option("--backend", case_sensitive=False, help="Who answers. Keys come from the environment."),
+]
+Model = Annotated[str | None, Option("--model", help="The backend's model.")]
+BaseUrl = Annotated[
+    str | None,
+    Option("--base-url", help="The backend's address, such as http://localhost:11434/v1."),
+]
+
+Data = Annotated[Path, Argument(help="Samples or labelled pairs, as JSONL or CSV.")]
+Split = Annotated[str | None, Option("--split", help='Use only the rows with this "split".')]
+Cache = Annotated[
+    Path | None, Option("--cache", help="Keep embeddings and votes here, not in the user's cache.")
+]
+Choices = Annotated[
+    list[str] | None, Option("--option", help="A multiple-choice option; repeat it for each.")
+]
+Expect = Annotated[
+    str | None, Option("--expect", help="What the image should be; judged in place of the prompt.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def detector_from(
+    encoder: str, calibration: Path | None, device: str | None, max_false_refusals: float
+) -> Detector:
+    return Detector(
+        encoder, calibration=calibration, device=device, max_false_refusals=max_false_refusals
+    )
+
+
+def images_and_question(arguments: list[str]) -> tuple[list[str], str]:
+    *images, question = arguments
+    if not images:
+        raise UsageError("Give an image, then a question in quotes.")
+    # A shell hands over an unquoted question word by word, which would pass for missing images.
+    if any(not {".", "/", "\\", ":"} & set(i) and not Path(i).exists() for i in images[1:]):
+        raise UsageError("Put the question in quotes, after the images.")
+    return images, question

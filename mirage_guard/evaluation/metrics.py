@@ -1,0 +1,152 @@
+"""The paper's figures and ours, each with a 95% interval."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, Record
+from mirage_guard.policy import Assessment
+from mirage_guard.verdict import Label, Verdict
+
+PAPER_RECALL = 0.62
+"""The related recall of the paper's recipe on our corpus: mirage rates compare at equal recall."""
+
+_RESAMPLES = 1000
+_LABELS = list(Label)
+
+_Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the guard made of one record."""
+
+    record: Record
+    local: Assessment
+    verdict: Verdict
+    probed: bool = False
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A value and its 95% interval, over `count` records."""
+
+    value: float
+    low: float
+    high: float
+    count: int
+
+
+Metrics = dict[str, Figure | None]
+"""A figure is None if there are no records to measure it on."""
+
+
+def measure(outcomes: Sequence[Outcome], at_recall: float = PAPER_RECALL) -> Metrics:
+    truth = np.array([_LABELS.index(o.record.label) for o in outcomes])
+    said = np.array([_LABELS.index(o.verdict.label) for o in outcomes])
+    scores = np.array([_score(o.verdict) for o in outcomes])
+    released = np.array([o.verdict.released for o in outcomes])
+    probed = np.array([o.probed for o in outcomes])
+    condition = np.array([o.record.condition for o in outcomes])
+    related = truth == _LABELS.index(Label.RELATED)
+    unrelated = truth == _LABELS.index(Label.UNRELATED)
+    disputed = np.array([o.record.vote is Label.RELATED for o in outcomes])
+
+    def mirages_at_recall(rows: _Array) -> float:
+        return _mirage_rate_at(at_recall, scores[rows], related[rows])
+
+    return {
+        "wrong_refusals": share(~released[related]),
+        "missed_mismatches": share(released[unrelated & ~disputed]),
+        "probe_rate": share(probed[related]),
+        "accuracy": share(truth == said),
+        "macro_f1": _bootstrap(lambda rows: _macro_f1(truth[rows], said[rows]), len(outcomes)),
+        "mirage_rate": share(released & ~related),
+        "related_recall": share(released[related]),
+        "mirage_rate_at_recall": _bootstrap(mirages_at_recall, len(outcomes)),
+        "auroc": auroc(scores[related], scores[unrelated]),
+        **{
+            f"auroc_{name}": auroc(scores[related], scores[unrelated & (condition == name)])
+            for name in (IN_DOMAIN, OUT_OF_DOMAIN)
+        },
+    }
+
+
+def share(hits: _Array) -> Figure | None:
+    """With Wilson's interval."""
+    if not len(hits):
+        return None
+    return Figure(float(hits.mean()), *_wilson(float(hits.mean()), len(hits)), len(hits))
+
+
+def auroc(related: _Array, unrelated: _Array) -> Figure | None:
+    """With DeLong's interval."""
+    # Imported late, here and below: they take a second, which reading a file should not cost.
+    from scipy.stats import norm, rankdata
+    from sklearn.metrics import roc_auc_score
+
+    m, n = len(related), len(unrelated)
+    if not m or not n:
+        return None
+    scores = np.concatenate([related, unrelated])
+    value = float(roc_auc_score(np.arange(m + n) < m, scores))
+    ranks = rankdata(scores)
+    placements = (ranks[:m] - rankdata(related)) / n, (ranks[m:] - rankdata(unrelated)) / m
+    variance = sum(p.var(ddof=1) / len(p) for p in placements) if min(m, n) > 1 else 0.0
+    margin = float(norm.ppf(0.975)) * math.sqrt(variance)
+    return _figure(value, value - margin, value + margin, m + n, evidence=min(m, n))
+
+
+def _score(verdict: Verdict) -> float:
+    """What was decided without a score is decided so at every threshold."""
+    if verdict.label is Label.BLANK:
+        return -1.0
+    return float(verdict.released) if verdict.p_related is None else verdict.p_related
+
+
+def _macro_f1(truth: _Array, said: _Array) -> float:
+    """As scikit-learn's, which is too slow to resample."""
+    right, actual, claimed = (
+        np.bincount(labels, minlength=len(_LABELS))
+        for labels in (truth[truth == said], truth, said)
+    )
+    present = actual + claimed > 0
+    return float(np.mean(2 * right[present] / (actual + claimed)[present]))
+
+
+def _mirage_rate_at(recall: float, scores: _Array, related: _Array) -> float:
+    """At the highest threshold that releases at least that share of the related records."""
+    if not related.any():
+        return math.nan
+    needed = max(1, math.ceil(round(recall * related.sum(), 9)))
+    threshold = np.partition(scores[related], -needed)[-needed]
+    return float(np.mean(~related & (scores >= max(threshold, 0.0))))
+
+
+def _bootstrap(statistic: Callable[[_Array], float], count: int) -> Figure | None:
+    value = statistic(np.arange(count))
+    if math.isnan(value):
+        return None
+    rng = np.random.default_rng(42)
+    values = [statistic(rng.integers(count, size=count)) for _ in range(_RESAMPLES)]
+    low, high = np.nanpercentile(values, [2.5, 97.5])
+    return _figure(value, float(low), float(high), count, evidence=count)
+
+
+def _figure(value: float, low: float, high: float, count: int, *, evidence: int) -> Figure:
+    if math.isclose(low, high):  # A few flawless records show no spread, yet prove little.
+        low, high = _wilson(value, evidence)
+    return Figure(value, max(0.0, min(low, value)), min(1.0, max(high, value)), count)
+
+
+def _wilson(value: float, count: int) -> tuple[float, float]:
+    from scipy.stats import binomtest
+
+    interval = binomtest(round(value * count), count).proportion_ci(method="wilson")
+    return float(interval.low), float(interval.high)
