@@ -6,6 +6,7 @@ import ast
 import json
 import os
 import re
+import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]
         raise UsageError('There is no "question", as text.')
     fields = {
         "images": tuple(_source(name, folder) for name in _items(row.get("images"), "image")),
-        "question": row["question"],
-        "options": _items(row.get("options"), "options"),
+        "question": _as_typed(row["question"]),
+        "options": [_as_typed(option) for option in _items(row.get("options"), "options")],
         "domain": _text(row.get("domain")) or "",
         "lang": _text(row.get("lang")),
         "answer": str(row["answer"]) if "answer" in row else None,
@@ -50,7 +51,12 @@ def label(value: object, column: str) -> Label:
 
 
 def _text(value: object) -> str | None:
-    return None if value is None or str(value).lower() in _NOTHING else str(value)
+    return None if value is None or str(value).lower() in _NOTHING else _as_typed(value)
+
+
+def _as_typed(value: object) -> str:
+    """Without what macOS and word processors do to accents and spaces."""
+    return unicodedata.normalize("NFC", str(value)).replace("\xa0", " ")
 
 
 def _items(value: Any, column: str) -> list[Any]:
@@ -76,5 +82,6 @@ def _source(name: object, folder: Path) -> str:
     if _URL.match(name):
         return name
     # os.path, which unlike pathlib raises for no name.
-    path = str(folder / os.path.expanduser(name))  # noqa: PTH111
-    return path if os.path.exists(path) else path.replace("\\", os.sep)  # noqa: PTH110
+    written = os.path.expanduser(name)  # noqa: PTH111
+    elsewhere = _as_typed(written).replace("\\", os.sep)  # If the file is from another system.
+    return str(folder / (written if os.path.exists(folder / written) else elsewhere))  # noqa: PTH110

@@ -25,7 +25,8 @@ def identify(backend: Any, model: str | None, wait: Wait) -> str:
         case "openai" | "anthropic":
             # A gateway may route by any header, the key included.
             headers = {k: v for k, v in backend.default_headers.items() if isinstance(v, str)}
-            facts = [str(backend.base_url), headers, backend.api_key, backend.default_query]
+            facts = [str(backend.base_url), headers, backend.default_query]
+            facts += [getattr(backend, name, None) for name in ("api_key", "project_id")]
             if library == "openai" and not model and not is_openai_host(backend.base_url.host):
                 facts.append(_served_models(backend, wait))
         case "google.genai":

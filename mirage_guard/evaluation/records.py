@@ -119,7 +119,11 @@ def _of_split(rows: list[tuple[int, Cells]], split: str, source: str) -> list[tu
 def _parse(rows: list[tuple[int, Cells]], file: Path, *, labelled: bool) -> list[Record]:
     records, problems = [], []
     folder = file.absolute().parent
+    spellings: dict[str, str] = {}
     for line, row in rows:
+        # "Receipts" and "receipts" are one group, under the spelling that comes first.
+        for column in row.keys() & {"domain", "lang"}:
+            row[column] = spellings.setdefault(f"{column} {word(row[column])}", row[column])
         try:
             records.append(Record(**cells.record_fields(row, folder, labelled=labelled), line=line))
         except MirageGuardError as error:

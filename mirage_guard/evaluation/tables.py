@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ from mirage_guard.errors import UsageError
 
 Cells = dict[str, Any]
 
+# Given a free choice, the library misreads short Western files as other code pages.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _ALIASES = {"image": "images", "image_path": "images", "language": "lang"}
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]\ufeff\x1a]*")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|//|```).*)*")
 _PROBLEMS_SHOWN = 10
 
 
@@ -43,11 +46,11 @@ def read_table(path: Path) -> list[tuple[int, Cells]]:
         data = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path} can't be read: {error.strerror}.") from None
-    decoded = charset_normalizer.from_bytes(data).best()
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
     if decoded is None:
-        raise UsageError(f"{path.name} is not a text file. Save it as CSV or JSONL, in UTF-8.")
+        raise UsageError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8", or as JSONL.')
     text = re.sub(r"\r\n?", "\n", str(decoded))
-    read = _json_rows if re.match(r"[\s\ufeff\[]*\{", text) else _csv_rows
+    read = _json_rows if text.startswith("{", _next_object(text, 0)) else _csv_rows
     rows = list(read(text, path.name)) if text.strip() else []
     if not rows:
         raise UsageError(f"{path.name} has no rows.")
@@ -56,16 +59,18 @@ def read_table(path: Path) -> list[tuple[int, Cells]]:
 
 def word(text: object) -> str:
     """A column name or a keyword, however it was capitalised and spaced."""
-    return re.sub(r"[\s-]+", "_", str(text).strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", str(text)).strip().lower()).rstrip(
+        "."
+    )
 
 
 def _json_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
     """Objects one after another, so an indented file and a JSON array are read too."""
     decoder = json.JSONDecoder(strict=False)
     line, start, end = 1, 0, 0
-    while (gap := _BETWEEN_OBJECTS.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
+    while (following := _next_object(text, end)) < len(text):
+        line += text.count("\n", start, following)
+        start = following
         try:
             value, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
@@ -73,6 +78,11 @@ def _json_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
         if not isinstance(value, dict):
             raise DataError([(line, "This is not a JSON object.")], source)
         yield line, _cells(value.items(), line, source)
+
+
+def _next_object(text: str, position: int) -> int:
+    gap = _BETWEEN_OBJECTS.match(text, position)
+    return gap.end() if gap else position
 
 
 def _csv_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:

@@ -1,0 +1,124 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from mirage_guard import REFUSAL
+from tests.evaluation.toy import row, write, write_samples
+
+pytestmark = pytest.mark.usefixtures("toy_detector")
+
+
+def test_help_loads_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "mirage_guard", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "evaluate" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"torch", "transformers", "openai", "anthropic", "sklearn", "scipy"}
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "start"),
+    [
+        (["img/red.png", "Is it red?"], 0, "released (local_match, p_related 1.00)"),
+        (["img/red.png", "img/blue.png", "Is it teal?"], 1, "refused (local_mismatch"),
+        (["gone.png", "Is it red?"], 1, "refused (no_image"),
+    ],
+)
+def test_check(cli, args, status, start):
+    run = cli("check", *args)
+    assert (run.status, run.out[: len(start)], run.err) == (status, start, "")
+    assert json.loads(cli("check", *args, "--json").out)["released"] == (status == 0)
+
+
+def test_check_over_a_file_exits_with_its_worst_row(cli, folder):
+    rows = [row("red", id="a", label="cat"), row("red", "blue"), row("pink")]
+    for count in (1, 2, 3):
+        run = cli("check", write(folder / "a.jsonl", rows[:count]), "--json")
+        assert run.status == count - 1
+    first, second, third = map(json.loads, run.out.splitlines())
+    assert (first["id"], first["released"], second["released"]) == ("a", True, False)
+    assert third == {"line": 3, "id": None, "error": 'The image file "pink.png" does not exist.'}
+    assert run.err.endswith("Checking: 3/3\n1 released, 1 refused, 1 in error.\n")
+
+
+@pytest.mark.parametrize("backend", ["openai", "anthropic", "google"])
+def test_ask(cli, provider, backend):
+    run = cli("ask", "img/red.png", "Is it red?", "--backend", backend, "--option", "yes")
+    assert (run.status, run.out) == (0, "The total is 42.\n")
+    assert rb"Is it red?\nA. yes" in provider.questions[0].raw
+    run = cli("ask", "img/blue.png", "Is it red?", "--backend", backend)
+    assert (run.status, run.out, len(provider.questions)) == (1, f"{REFUSAL}\n", 1)
+    assert "local_mismatch" in run.err
+
+
+def test_a_local_server_needs_no_key(cli, provider, monkeypatch):
+    for name in provider.environment:
+        monkeypatch.delenv(name)
+    run = cli("ask", "img/red.png", "red?", "--base-url", f"{provider.url}/v1", "--json")
+    assert json.loads(run.out)["answer"] == provider.answer
+
+
+def test_an_answer_is_printed_as_text(cli, provider):
+    provider.answer = "[bold]a[/nope] :cat: \x1b[2J\x9b\r"
+    run = cli("ask", "img/red.png", "red?", "--backend", "openai")
+    assert run.out == "[bold]a[/nope] :cat: \\x1b[2J\\x9b\\r\n"
+
+
+def test_evaluate_prints_tables_with_names_as_text(cli, folder):
+    rows = [row("red", domain="[/x]"), row("blue", domain="\x1b[2J")]
+    run = cli("evaluate", write(folder / "a.jsonl", rows))
+    lines = [" ".join(line.split()) for line in run.out.splitlines()]
+    assert lines[0] == "6 records, local stages only"
+    assert "wrong refusals 0.0% 0.0-65.8% 2" in lines
+    assert {"[/x]", "\\x1b[2J"} <= {line.partition(" ")[0] for line in lines}
+
+
+def test_evaluate_live_prints_only_json_to_stdout(cli, folder, provider):
+    args = "--backend", "openai", "--self-assessment", "always", "--json", "--no-blanks"
+    run = cli("evaluate", write_samples(folder), *args, "--cache", "kept")
+    result = json.loads(run.out)
+    assert (result["mode"], result["records"], len(provider.probes)) == ("live", 12, 12)
+    assert run.err.endswith("Checking: 12/12\n")
+    assert (folder / "kept/cache.sqlite").exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["check", "img/red.png"], "then a question"),
+        (["check", "img/red.png", "Is", "it", "red?"], "in quotes"),
+        (["check", "gone.csv"], "gone.csv can't be read"),
+        (["evaluate", "img/red.png"], "not UTF-8 text"),
+        (["evaluate", "samples.jsonl", "--model", "m"], "--model needs a --backend"),
+        (["ask", "img/red.png", "red?"], "Name a --backend"),
+        (["ask", "img/red.png", "red?", "--backend", "transformers"], "takes a --model"),
+        (["ask", "img/red.png", "red?", "--backend", "openai"], "AuthenticationError"),
+    ],
+)
+def test_an_error_is_one_line(cli, folder, provider, args, message):
+    write_samples(folder)
+    provider.script = [401]
+    run = cli(*args)
+    assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
+    assert message in run.err
+
+
+def test_a_foreign_error_is_printed_without_secrets(cli, provider, monkeypatch):
+    def fail(*_):
+        raise OSError("Bad key fake-key\nat https://me:pw@host/a?sig=abc today")
+
+    monkeypatch.setattr("mirage_guard.cli.options.detector_from", fail)
+    run = cli("check", "img/red.png", "red?")
+    assert run.err == "Error: OSError: Bad key *** at https://host/a today\n"
+
+
+def test_download_fetches_the_pinned_files_into_the_folder(cli, folder, monkeypatch):
+    def fetch(source, file, *, revision, local_dir):
+        assert len(revision) == 40
+        return local_dir / file
+
+    monkeypatch.setattr("mirage_guard.encoders.presets.hf_hub_download", fetch)
+    assert cli("download", "--to", folder / "weights").out == f"{folder / 'weights'}\n"

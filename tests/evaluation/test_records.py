@@ -1,0 +1,148 @@
+import io
+import json
+import pickle
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from mirage_guard import Label, MirageGuardError
+from mirage_guard.evaluation import DataError, Record, four_conditions, read_records, read_rows
+from tests.evaluation.toy import COLOURS, card, row, write, write_samples
+
+CSV = (
+    "image,question,options,label,domain\n"
+    'img/red.png,"Is the café open, or ""closed""?",yes|no,related,shops\n'
+    "img/blue.png,What’s 5 € in £?,,unrelated,shops\n"
+)
+EXPECTED = [
+    ("red.png", 'Is the café open, or "closed"?', ("yes", "no"), Label.RELATED, "shops"),
+    ("blue.png", "What’s 5 € in £?", None, Label.UNRELATED, "shops"),
+]
+OBJECTS = [
+    {"images": [f"img/{image}"], "question": q, "options": o, "label": label, "domain": domain}
+    for image, q, o, label, domain in EXPECTED
+]
+JSONL = "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in OBJECTS)
+SAVED = {
+    "clean": CSV.encode(),
+    "excel-utf8": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "excel-ansi": CSV.encode("cp1252"),
+    "excel-unicode": CSV.replace(",", "\t").replace("open\t", "open,").encode("utf-16"),
+    "semicolons": ("sep=;\n" + CSV.replace(",", ";").replace("open;", "open,")).encode(),
+    "old-mac": CSV.replace("\n", "\r").encode(),
+    "title-and-empty-rows": ("My pairs,,\n\n" + CSV.replace("shops\n", "shops\n,,,,\n")).encode(),
+    "capitals": CSV.replace("image,q", " Image , Q").replace(",related", ",Related ").encode(),
+    "domain-respelled": (CSV[:-6] + "SHOPS\n").encode(),
+    "windows-paths": CSV.replace("/", "\\").encode(),
+    "decomposed-accents": CSV.replace("é", "e\u0301").replace("5 ", "5\xa0").encode(),
+    "pandas": CSV.replace("yes|no", "\"['yes', 'no']\"").replace(",,", ",NaN,").encode(),
+    "jsonl": JSONL.encode(),
+    "jsonl-powershell": JSONL.replace("\n", "\r\n\r\n").encode("utf-16"),
+    "jsonl-comment": ("# my pairs\n" + JSONL).encode(),
+    "jsonl-nan": JSONL.replace("null", "NaN").encode(),
+    "json-array": json.dumps(OBJECTS, indent=2).encode(),
+}
+
+
+@pytest.mark.parametrize("kind", SAVED)
+def test_files_as_people_save_them(folder, kind):
+    (folder / "data").write_bytes(SAVED[kind])
+    records = read_records(folder / "data", add_blanks=False)
+    found = [(Path(*r.images).name, r.question, r.options, r.label, r.domain) for r in records]
+    assert found == EXPECTED
+
+
+def test_lines_count_from_the_top_of_the_file(folder):
+    (folder / "a.csv").write_text('Title\nimage,question\na.png,"Two\nlines?"\n\nb.png,One?\n')
+    assert [(r.line, r.question) for r in read_rows(folder / "a.csv")] == [
+        (3, "Two\nlines?"),
+        (6, "One?"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "has no rows"),
+        (b"picture,prompt\na.png,Why?\n", 'header with "image" and "question"'),
+        (b"image,question\nimg/red.png,Red, or not?\n", "line 2: There are more cells"),
+        (b'image,question\nimg/red.png,"Red?\nimg/blue.png,Blue?\n', "line 2: A quoted cell"),
+        (b"image,question,label\nimg/red.png,A?,related\nimg/red.png,B?,\n", "line 3: The label"),
+        (b"image,question,label\nimg/red.png,A?,cat\n", 'line 2: The label is "cat"'),
+        (b"image,question,label,vote\nimg/red.png,A?,related,7\n", 'line 2: The vote is "7"'),
+        (b"image,question\n,A?\n", "line 2: There is no image"),
+        (b"image,question\nimg/red.png,\n", 'line 2: There is no "question"'),
+        (b'{"image": "img/red.png", "question": "A?"}\n{"image": \n', "line 2: This is not valid"),
+        (b'{"image": 3, "question": "A?"}', 'line 1: "image" must be text or a list'),
+        ("image,question\na.png,这张图片里的器官是什么?\n".encode("gbk"), "not UTF-8"),
+    ],
+)
+def test_a_bad_file_names_the_cause(folder, content, message):
+    (folder / "data").write_bytes(content)
+    with pytest.raises(MirageGuardError, match=message):
+        read_records(folder / "data")
+
+
+def test_every_unusable_image_is_named_by_line(folder):
+    (folder / "img/blue.png").write_bytes((folder / "img/blue.png").read_bytes()[:200])
+    with pytest.raises(DataError) as caught:
+        read_records(write(folder / "a.jsonl", [row("red"), row("pink"), row("blue")]))
+    assert pickle.loads(pickle.dumps(caught.value)).problems == [
+        (2, 'The image file "pink.png" does not exist.'),
+        (3, "The PNG image is damaged or cut short."),
+    ]
+
+
+def test_samples_make_the_four_conditions(folder):
+    records = read_records(write_samples(folder))
+    assert Counter((r.condition, r.label) for r in records) == {
+        ("related", Label.RELATED): 4,
+        ("in_domain", Label.UNRELATED): 4,
+        ("out_of_domain", Label.UNRELATED): 4,
+        ("blank", Label.BLANK): 4,
+    }
+    for record in records:
+        if record.label is Label.UNRELATED:
+            colour = Path(*record.images).stem
+            assert colour not in record.question
+            assert (COLOURS[colour] == record.domain) == (record.condition == "in_domain")
+    assert pickle.loads(pickle.dumps(records)) == records == read_records(folder / "samples.jsonl")
+
+
+def test_a_blank_is_black_small_and_of_the_same_size():
+    samples = [Record((card("red", (3000, 2000)),), "Red?", vote="related", answer="yes")]
+    blank = four_conditions(samples)[-1]
+    image = Image.open(io.BytesIO(blank.images[0]))
+    assert (image.size, image.getbbox(), blank.vote, blank.answer) == ((3000, 2000), *[None] * 3)
+    assert len(blank.images[0]) < 2000
+
+
+def test_a_copy_of_the_image_is_no_swap(folder):
+    shutil.copy(folder / "img/red.png", folder / "img/copy.png")
+    path = write(folder / "a.jsonl", [row("red"), row("copy"), row("blue")])
+    for seed in range(10):
+        swap = read_records(path, seed=seed)[1]
+        assert (swap.condition, Path(*swap.images).stem) == ("in_domain", "blue")
+
+
+def test_an_image_known_to_fit_the_question_is_no_swap(folder, caplog):
+    records = read_records(write(folder / "a.jsonl", [row(c, "nice") for c in COLOURS]))
+    assert {record.label for record in records} == {Label.RELATED, Label.BLANK}
+    assert "4 swaps can't be made" in caplog.text
+
+
+def test_pairs_get_blanks_only_if_they_have_none(folder):
+    pairs = [row("red", label="related"), row("red", "blue", label="unrelated")]
+    for rows in (pairs, [*pairs, {"question": "Why?", "label": "blank"}]):
+        assert [r.label for r in read_records(write(folder / "a.jsonl", rows))] == list(Label)
+
+
+def test_a_split_is_chosen_before_swapping(folder):
+    path = write(folder / "a.jsonl", [row(c, split=d) for c, d in COLOURS.items()])
+    images = {Path(*r.images).stem for r in read_records(path, split="warm", add_blanks=False)}
+    assert images == {"red", "orange"}
+    with pytest.raises(MirageGuardError, match="Its splits: cold, warm"):
+        read_records(path, split="test")
