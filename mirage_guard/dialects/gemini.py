@@ -5,6 +5,7 @@ from __future__ import annotations
 import mimetypes
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from mirage_guard.dialects.base import (
@@ -85,7 +86,12 @@ class Gemini(Dialect):
 def _get(value: object, name: str) -> Any:
     """The API takes either casing of a name, and the SDK mixes them."""
     fields = as_dict(value)
-    return fields.get(name) or fields.get(re.sub("(?=[A-Z])", "_", name).lower())
+    return fields.get(name) or fields.get(_snake_case(name))
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("(?=[A-Z])", "_", name).lower()
 
 
 def _contents(parts: object) -> list[Content]:

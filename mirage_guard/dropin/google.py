@@ -75,7 +75,7 @@ class _GuardedApi:
         if name == "_websocket_ssl_ctx":
             self.checkpoint.stop_unguardable("A WebSocket connection")
         if name in ("_httpx_client", "_async_httpx_client") and value is not None:
-            return _WatchedHttp(value, self.checkpoint)
+            return _watched(value, self.checkpoint)
         return value
 
     def request(self, *args: Any, **kwargs: Any) -> Any:
@@ -166,30 +166,19 @@ def _stamp(response: Any, ruling: Ruling | None) -> Any:
     return response
 
 
-class _WatchedHttp:
-    """An httpx client, sync or async, that lets no image out."""
+def _watched(http: Any, checkpoint: Checkpoint) -> Any:
+    """A twin of an httpx client, sync or async, that lets no image out."""
 
-    def __init__(self, http: Any, checkpoint: Checkpoint) -> None:
-        self.http, self.checkpoint = http, checkpoint
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("http"), name)
-
-    # The SDK looks for these three on the class.
-    def build_request(self, *args: Any, **kwargs: Any) -> Any:
-        return self.http.build_request(*args, **kwargs)
-
-    def close(self) -> Any:
-        return self.http.close()
-
-    def aclose(self) -> Any:
-        return self.http.aclose()
-
-    def send(self, request: Any, **options: Any) -> Any:
+    def send(request: Any, **options: Any) -> Any:
         body = None
         if "json" in request.headers.get("content-type", ""):
             with suppress(ValueError):
                 body = json.loads(request.content)
         if carries_image(body):
-            self.checkpoint.stop_unguardable(f"This request to {request.url.path}")
-        return self.http.send(request, **options)
+            checkpoint.stop_unguardable(f"This request to {request.url.path}")
+        return http.send(request, **options)
+
+    cls: type = type(http)
+    twin: Any = object.__new__(_borrower(cls))
+    vars(twin).update(vars(http), send=send)
+    return twin

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from mirage_guard.images import Picture, UnusableImage, limits, open_url
 from mirage_guard.verdict import REFUSAL, Verdict
 
 _DOWNLOADS_AT_ONCE = 8
+_TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)
 
 
 @dataclass
@@ -94,7 +96,7 @@ class Conversation:
         replies = self._exchanges[-1].replies
         if message.role != "user" or not replies or replies[-1].role != "tool":
             return False
-        return message.text.startswith("<tool_result ") and message.text.endswith("</tool_result>")
+        return _TOOL_OUTPUT.fullmatch(message.text) is not None
 
     def _request(self, exchange: _Exchange, gate: Gate) -> Request:
         open_images = cache(partial(_open_all, exchange.images, gate.local.allow_private_urls))

@@ -91,7 +91,7 @@ def test_provider_errors_pass_through_and_leave_the_guard_usable(provider, vlm_f
     vlm, provider.script, provider.drops_streams = vlm_for(kind), [400], True
     with pytest.raises(Exception, match="Scripted failure") as failed:
         vlm.ask(INVOICE, QUESTION)
-    with pytest.raises(Exception, match="(?i)connection") as dropped:
+    with pytest.raises(Exception, match=r"(?i)connection") as dropped:
         list(vlm.stream(INVOICE, QUESTION))
     assert not any(type(e.value).__module__.startswith("mirage") for e in (failed, dropped))
     assert vlm.ask(INVOICE, QUESTION) == provider.answer

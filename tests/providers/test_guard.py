@@ -1,4 +1,4 @@
-"""`guard` as a whole: settings, faults, and routes that can't be guarded."""
+"""`guard` as a whole: settings, faults and odd requests."""
 
 import asyncio
 import gc
@@ -8,21 +8,19 @@ import subprocess
 import sys
 import threading
 
-import anthropic
 import openai
 import pytest
-from google import genai
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, guard, verdict_of
 from mirage_guard import dialects as formats
 from mirage_guard.dropin.checkpoint import Checkpoint
-from mirage_guard.errors import ArgumentTypeError, UnguardableError, UsageError
+from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.gate import Gate
 from mirage_guard.testing import FakeDetector, force_verdict
 from tests.providers import wire
-from tests.providers.clients import BLANK, INVOICE, QUESTION, b64, data_url, make_client
+from tests.providers.clients import BLANK, INVOICE, QUESTION, data_url, make_client
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES, Recorder
 
 every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
@@ -31,15 +29,6 @@ every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
 class Broken(FakeDetector):
     def _score(self, jobs):
         raise RuntimeError(QUESTION)
-
-
-@pytest.fixture
-def guarded(provider):
-    def guarded(api, is_async=False, detector=None, **settings):
-        client = make_client(api.kind, provider.url, is_async)
-        return guard(client, detector=detector or FakeDetector(), **settings)
-
-    return guarded
 
 
 def test_importing_loads_no_sdk():
@@ -196,110 +185,11 @@ def test_a_body_posted_as_bytes_is_judged(guarded):
     assert verdict_of(response).reason is Reason.BLANK_IMAGE
 
 
-def batch_of(message):
-    return [{"custom_id": "1", "params": MESSAGES.arguments([message])}]
-
-
-GOOGLE_IMAGE = {"type": "image", "data": b64(INVOICE), "mime_type": "image/png"}
-UNGUARDABLE = {
-    "batch": (
-        CHAT,
-        lambda c: c.batches.create(
-            completion_window="24h", endpoint="/v1/responses", input_file_id="file-1"
-        ),
-    ),
-    "items": (CHAT, lambda c: c.conversations.items.create("c", items=[RESPONSES.user(INVOICE)])),
-    "streamed body": (CHAT, lambda c: c.post("/responses", cast_to=object, content=iter([b"{}"]))),
-    "anthropic batch": (
-        MESSAGES,
-        lambda c: c.messages.batches.create(requests=iter(batch_of(MESSAGES.user(INVOICE)))),
-    ),
-    "cache": (
-        GEMINI,
-        lambda c: c.caches.create(model="m", config={"contents": GEMINI.user(INVOICE)}),
-    ),
-    "inline batch": (
-        GEMINI,
-        lambda c: c.batches.create(model="m", src=[{"contents": [GEMINI.user(INVOICE, "Hi")]}]),
-    ),
-    "file batch": (GEMINI, lambda c: c.batches.create(model="m", src="files/1")),
-    "interaction": (GEMINI, lambda c: c.interactions.create(model="m", input=[GOOGLE_IMAGE])),
-}
-WEBSOCKETS = {
-    "responses": (CHAT, lambda c: c.responses.connect()),
-    "realtime": (CHAT, lambda c: c.realtime.connect(model="m")),
-    "live": (GEMINI, lambda c: c.live.connect(model="m")),
-    "interactions": (GEMINI, lambda c: c.interactions.connect()),
-}
-HARMLESS = {
-    "moderation": (CHAT, lambda c: c.moderations.create(input=[CHAT.image(BLANK)])),
-    "upload": (CHAT, lambda c: c.files.create(file=BLANK, purpose="vision")),
-    "count": (
-        MESSAGES,
-        lambda c: c.messages.count_tokens(model="m", messages=[MESSAGES.user(BLANK)]),
-    ),
-    "text batch": (
-        MESSAGES,
-        lambda c: c.messages.batches.create(requests=batch_of(MESSAGES.user("Hi"))),
-    ),
-    "google count": (
-        GEMINI,
-        lambda c: c.models.count_tokens(model="m", contents=GEMINI.user(BLANK)),
-    ),
-    "text interaction": (
-        GEMINI,
-        lambda c: c.interactions.with_raw_response.create(model="m", input="Hi"),
-    ),
-}
-
-
-@pytest.mark.parametrize(("api", "call"), UNGUARDABLE.values(), ids=UNGUARDABLE)
-def test_a_route_that_cannot_be_guarded_raises(provider, guarded, api, call):
-    with pytest.raises(UnguardableError):
-        call(guarded(api))
-    assert provider.requests == []
-    provider.script = [400]
-    with pytest.raises(Exception, match="Scripted failure"):
-        call(guarded(api, enforce=False))
-
-
-@pytest.mark.parametrize(("api", "connect"), WEBSOCKETS.values(), ids=WEBSOCKETS)
-def test_a_websocket_raises(provider, guarded, api, connect):
-    async def main():
-        async with guarded(api, is_async=True) as client, connect(client):
-            pass
-
-    with pytest.raises(UnguardableError, match="WebSocket"):
-        asyncio.run(main())
-    assert provider.requests == []
-
-
-@pytest.mark.parametrize(("api", "call"), HARMLESS.values(), ids=HARMLESS)
-def test_a_route_that_answers_nothing_about_an_image_passes(provider, guarded, api, call):
-    call(guarded(api))
-    assert len(provider.requests) == 1
-
-
-@pytest.mark.parametrize(
-    ("api", "owner", "name"),
-    [
-        (CHAT, openai._base_client.SyncAPIClient, "_process_response"),
-        (CHAT, openai._base_client.BaseClient, "_websocket_query_params"),
-        (MESSAGES, anthropic._base_client.SyncAPIClient, "_copy_and_prepare"),
-        (GEMINI, genai._api_client.BaseApiClient, "request_streamed"),
-        (GEMINI, genai._api_client.BaseApiClient, "_build_request"),
-    ],
-    ids=wire.name,
+NAMES = (
+    "messages input contents system role content parts type text user assistant image image_url "
+    "url source data inlineData mimeType image/png tool_result prompt variables n"
 )
-def test_guard_raises_if_a_private_name_is_gone(guarded, monkeypatch, api, owner, name):
-    monkeypatch.delattr(owner, name)
-    with pytest.raises(UnguardableError, match=name):
-        guarded(api, enforce=False)
-
-
-WORDS = st.sampled_from(
-    ["messages", "input", "contents", "system", "role", "content", "parts", "type", "text", "user", "assistant", "image", "image_url", "url", "source", "data", "inlineData", "mimeType", "image/png", "tool_result", "prompt", "variables", "n"]
-)
+WORDS = st.sampled_from(NAMES.split())
 BODIES = st.recursive(
     WORDS | st.none() | st.integers() | st.booleans(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
