@@ -102,9 +102,9 @@ def _show(result: "Evaluation") -> None:
     names = [name for name in _BY_GROUP if name != "probe_rate" or result.mode != "local"]
     for heading, groups in (("domain", result.domains), ("language", result.languages)):
         if groups:
-            say()
+            say(f"\nBy {heading}, with 95% intervals\n")
             say_table(
-                (heading, *map(title, names)),
+                (heading, *(title(name).replace(" ", "\n") for name in names)),
                 ((group, *(_cell(n, groups[group][n]) for n in names)) for group in groups),
             )
     for note in result.notes:
@@ -116,4 +116,4 @@ def _interval(name: str, figure: "Figure") -> str:
 
 
 def _cell(name: str, figure: "Figure | None") -> str:
-    return f"{number(name, figure.value)} ({_interval(name, figure)})" if figure else "-"
+    return f"{number(name, figure.value)}\n{_interval(name, figure)}" if figure else "-"
