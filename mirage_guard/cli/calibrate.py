@@ -27,7 +27,6 @@ def calibrate(
 
     Known-good pairs are enough. With a --backend, it also learns how far to trust its votes.
     """
-    from mirage_guard.evaluation.cache import DiskCache
     from mirage_guard.evaluation.calibrate import calibrate as fit
 
     client = client_for(backend, model, base_url, device)
@@ -40,7 +39,7 @@ def calibrate(
             backend=client,
             model=model,
             split=split,
-            cache=DiskCache(cache),
+            cache=cache,
             progress=progress,
         )
     if as_json:

@@ -121,7 +121,7 @@ def evaluate(
     if not 0 < at_recall <= 1:
         raise UsageError("at_recall is a share between 0 and 1, such as 0.95.")
     detector = Gate(detector=detector, self_assessment=self_assessment).local
-    records = _records(data, detector)
+    records = as_records(data, detector)
     if votes and not any(record.vote for record in records):
         raise UsageError('No record has a "vote" to replay.')
     if disk := cache_for(cache):
@@ -147,7 +147,7 @@ def evaluate(
     return Evaluation(outcomes, "live", at_recall, voter.failed)
 
 
-def _records(
+def as_records(
     data: str | os.PathLike[str] | Iterable[Record], detector: Detector
 ) -> Sequence[Record]:
     if isinstance(data, str | os.PathLike):

@@ -4,3 +4,7 @@ from collections.abc import Callable
 
 Progress = Callable[[str, int, int], object]
 """Called with the step's name, how many of its items are done, and how many there are."""
+
+
+def quiet(step: str, done: int, total: int) -> None:
+    """The `Progress` that shows nothing."""

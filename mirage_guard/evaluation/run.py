@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, partial
 
 from mirage_guard.errors import LimitError
-from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.tables import DataError
 from mirage_guard.gate import Case, Gate, Request
@@ -25,9 +25,8 @@ def assess_all(
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for position, record in enumerate(records):
         groups[record.image_names].append(position)
-    done = 0
-    if progress:
-        progress(step, done, len(records))
+    done, progress = 0, progress or quiet
+    progress(step, done, len(records))
     for positions in groups.values():
         open_images = cache(partial(gate.local.open, records[positions[0]].images))
         for position in positions:
@@ -44,5 +43,4 @@ def assess_all(
                 raise DataError([(line, case.local.verdict.explanation)])
             yield position, case
             done += 1
-            if progress:
-                progress(step, done, len(records))
+            progress(step, done, len(records))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from mirage_guard import REFUSAL
+from mirage_guard.evaluation.calibrate import CalibrationReport
 from tests.evaluation.toy import row, write, write_samples
 
 pytestmark = pytest.mark.usefixtures("toy_detector")
@@ -122,3 +123,19 @@ def test_download_fetches_the_pinned_files_into_the_folder(cli, folder, monkeypa
 
     monkeypatch.setattr("mirage_guard.encoders.presets.hf_hub_download", fetch)
     assert cli("download", "--to", folder / "weights").out == f"{folder / 'weights'}\n"
+
+
+def test_calibrate_passes_its_options_on_and_shows_the_report(cli, monkeypatch):
+    def fit(data, out, **settings):
+        assert (data.name, settings["split"], settings["encoder"]) == ("a.csv", "train", "paper")
+        held_out, shipped = {"wrong_refusals": 0.02, "auroc": 0.9}, {"wrong_refusals": 0.1}
+        return CalibrationReport(
+            out, "id", "adapted", held_out, shipped, {"related": 2}, ("Thin.",)
+        )
+
+    monkeypatch.setattr("mirage_guard.evaluation.calibrate.calibrate", fit)
+    args = "calibrate", "a.csv", "--out", "mine", "--split", "train", "--encoder", "paper"
+    run = cli(*args)
+    assert "wrong refusals 2.0% 10.0% AUROC 0.900 -" in " ".join(run.out.split())
+    assert (run.status, run.err) == (0, "Warning: Thin.\n")
+    assert json.loads(cli(*args, "--json").out)["path"] == "mine"
