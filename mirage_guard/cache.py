@@ -31,3 +31,7 @@ class BatchCache(Generic[Value]):
                 self._values.update(fresh)
             found |= fresh
         return found
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()

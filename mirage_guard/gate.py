@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypedDict, cast, get_args
+from typing import TypedDict, get_args
 
 from mirage_guard import policy
 from mirage_guard.adapters.base import Reply
@@ -175,7 +175,7 @@ class Gate:
             images.extend(request.open_images())
             pictures = [image for image in images if isinstance(image, Picture)]
             if not pictures and images and isinstance(images[0], Unseen):
-                raise UnusableImage(images[0].why, cast(Any, "unseen"))
+                raise UnusableImage(images[0].why, "unseen")
             return pictures
 
         local = self.local.assess([(open_pictures, question)])[0]

@@ -41,7 +41,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Assessment:
-    """What the local stages found. Without a `rule`, nothing was scored and the verdict is final."""
+    """What the local stages found. Without a `rule`, nothing was scored."""
 
     verdict: Verdict
     score: float = 0.0

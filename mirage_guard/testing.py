@@ -14,9 +14,9 @@ from mirage_guard import policy
 from mirage_guard.adapters.base import Adapter, Call, Reply
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.screening import Frame
+from mirage_guard.detector.screening import Frame, image_results
 from mirage_guard.policy import Assessment, Rule
-from mirage_guard.verdict import ImageResult, Label, Reason
+from mirage_guard.verdict import Label, Reason
 
 __all__ = ["FakeDetector", "FakeVLM", "blank_image", "force_verdict", "noise_image"]
 
@@ -59,10 +59,7 @@ class FakeDetector(Detector):
         verdict = policy.local_verdict(score, _RULE)
         assessments = []
         for frames, question in jobs:
-            images = tuple(
-                ImageResult(frame.index, frame.number, self.label, verdict.p_related)
-                for frame in frames
-            )
+            images = image_results(frames, dict.fromkeys(frames, verdict))
             evidence = replace(verdict, features=frames[0].features, images=images)
             assessments.append(Assessment(evidence, score, _RULE, question.text))
         return assessments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Unpack
@@ -123,18 +124,26 @@ class GuardedVLM:
         case = self._gate.assess(Request(open_pictures, question, asked.options))
         if self._gate.blocks(case.local.verdict) and not case.wants_vote:
             return _Turn(case, None)
-        files = self._export(case, open_pictures)
+        files = (
+            self._export(open_pictures())
+            if case.local.verdict.images
+            else self._usable_files(image)
+        )
         rest = {name: value for name, value in args.items() if name != "model"}
-        return _Turn(case, Call(files, asked.prompt, args.get("model", self.model), args=rest))
+        return _Turn(
+            case, Call(tuple(files), asked.prompt, args.get("model", self.model), args=rest)
+        )
 
-    def _export(self, case: Case, open_pictures: Any) -> tuple[ImageFile, ...]:
-        try:
-            pictures: list[Picture] = open_pictures()
-            return tuple(file for p in pictures for file in p.export(self.adapter.limits))
-        except UnusableImage:
-            if case.local.verdict.images:
-                raise  # The guard vouched for pixels, so the question must not leave without them.
-            return ()  # Watching only, or a forced verdict: the provider gets the question alone.
+    def _usable_files(self, image: ImageInput) -> list[ImageFile]:
+        """What can still be sent when we only watch, or a test forces the verdict."""
+        files = []
+        for source in image if isinstance(image, list | tuple) else [image]:
+            with suppress(UnusableImage):
+                files += self._export(self._gate.local.open(source))
+        return files
+
+    def _export(self, pictures: list[Picture]) -> list[ImageFile]:
+        return [file for picture in pictures for file in picture.export(self.adapter.limits)]
 
     def _settle(self, turn: _Turn) -> tuple[Verdict, Call | None]:
         verdict = self._gate.settle(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 import threading
@@ -14,12 +15,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mirage_guard import policy
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.screening import Frame, Screen
+from mirage_guard.detector.screening import Frame, Screen, image_results
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import ImageInput, Picture, UnusableImage, open_images
 from mirage_guard.policy import Assessment
 from mirage_guard.telemetry import record_span
-from mirage_guard.verdict import ImageResult, Label, Reason, Verdict
+from mirage_guard.verdict import Label, Reason, Verdict
 
 if TYPE_CHECKING:
     from mirage_guard.detector.scorer import Scorer
@@ -50,11 +51,16 @@ class Detector:
         if not 0 < max_false_refusals < 1:
             raise UsageError("max_false_refusals is a share between 0 and 1, such as 0.05.")
         self.encoder = os.fspath(encoder)
-        self.calibration = calibration and os.fspath(calibration)
+        self.calibration = None if calibration is None else os.fspath(calibration)
         self.device = device
         self.max_false_refusals = max_false_refusals
         self.allow_private_urls = allow_private_urls
         self._start_cold()
+
+    def _start_cold(self) -> None:
+        self._stage_one = Screen()
+        self._scorer: Scorer | None = None
+        self._loading = threading.Lock()
 
     def load(self) -> Self:
         """Load now, so that the first request does not wait."""
@@ -113,6 +119,11 @@ class Detector:
                 )
             return self._scorer
 
+    def with_scorer(self, scorer: Scorer) -> Self:
+        twin = copy.copy(self)
+        twin._scorer = scorer
+        return twin
+
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         return self.scorer.assess(jobs)
 
@@ -145,14 +156,9 @@ class Detector:
                 outcome = replace(
                     policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0),
                     features=outcome[0].features,
-                    images=tuple(ImageResult(f.index, f.number, Label.BLANK, 0.0) for f in outcome),
+                    images=image_results(outcome, {}),
                 )
         return outcome, time.perf_counter() - started
-
-    def _start_cold(self) -> None:
-        self._stage_one = Screen()
-        self._scorer: Scorer | None = None
-        self._loading = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

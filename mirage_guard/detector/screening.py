@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from PIL import Image
@@ -12,6 +12,7 @@ from mirage_guard.detector.blank import Blankness, measure_blankness
 from mirage_guard.errors import LimitError
 from mirage_guard.images import Picture
 from mirage_guard.images.limits import MAX_IMAGES
+from mirage_guard.verdict import ImageResult, Label, Verdict
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,20 @@ class Screen:
             if len(frames) > MAX_IMAGES:
                 raise LimitError(f"A request may hold {MAX_IMAGES} images, pages included.")
         return frames
+
+
+def image_results(
+    frames: Sequence[Frame], verdicts: Mapping[Frame, Verdict]
+) -> tuple[ImageResult, ...]:
+    """Each frame's own result. Blank frames need no verdict."""
+    return tuple(
+        ImageResult(frame.index, frame.number, Label.BLANK, 0.0)
+        if frame.blankness.is_blank
+        else ImageResult(
+            frame.index, frame.number, verdicts[frame].label, verdicts[frame].p_related
+        )
+        for frame in frames
+    )
 
 
 def _measure(pictures: list[Picture]) -> list[list[Blankness]]:

@@ -1,0 +1,68 @@
+"""Stage 2: is the image medical or natural? Zero-shot, from its embedding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from mirage_guard.detector.vectors import Array, dots, softmax
+
+MEDICAL_PROMPTS = (
+    "a chest x-ray",
+    "an x-ray of a bone",
+    "a ct scan",
+    "an abdominal ct slice",
+    "an mri scan",
+    "an mri of the brain",
+    "an ultrasound image",
+    "a mammogram",
+    "a pet scan",
+    "an angiogram",
+    "a histopathology slide",
+    "cells under a microscope",
+    "a fundus photograph of the retina",
+    "a dermatology photo of a skin lesion",
+    "an endoscopy image",
+    "a radiology image",
+)
+NATURAL_PROMPTS = (
+    "a photo of a person",
+    "a photo of an animal",
+    "a photo of food",
+    "a photo of a vehicle",
+    "a photo of a room",
+    "a photo of a street",
+    "a photo of a landscape",
+    "a photo of an everyday object",
+    "a page of text",
+    "a chart or a diagram",
+    "an infographic",
+    "a screenshot",
+    "a drawing or a painting",
+)
+ROUTING_PROMPTS = MEDICAL_PROMPTS + NATURAL_PROMPTS
+
+_TEMPERATURE = 0.07
+_SURE = 0.65
+
+
+class Domain(IntEnum):
+    NATURAL = 0
+    MIXED = 1
+    MEDICAL = 2
+
+
+@dataclass(frozen=True)
+class Route:
+    p_medical: float
+    p_natural: float
+    domain: Domain
+
+
+def route(image: Array, prompts: Array) -> Route:
+    """`prompts` are the embeddings of `ROUTING_PROMPTS`."""
+    shares = softmax(dots(prompts, image) / _TEMPERATURE)
+    medical = float(shares[: len(MEDICAL_PROMPTS)].sum())
+    natural = float(shares[len(MEDICAL_PROMPTS) :].sum())
+    sure = Domain.MEDICAL if medical > _SURE else Domain.NATURAL if natural > _SURE else None
+    return Route(medical, natural, Domain.MIXED if sure is None else sure)

@@ -1,0 +1,38 @@
+"""Small array helpers that the stages share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.floating[Any]]
+
+
+def dots(rows: Array, vector: Array) -> Array:
+    """`rows @ vector` without BLAS, whose threads would go on spinning on the encoder's cores."""
+    products: Array = np.einsum("...d,d->...", rows, vector)
+    return products
+
+
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    shares: Array = weights / weights.sum(axis=-1, keepdims=True)
+    return shares
+
+
+def normalized(vectors: Array) -> Array:
+    units: Array = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+    return units
+
+
+def blend(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`, likewise."""
+    mixed: Array = np.einsum("r,rd->d", weights, rows)
+    return mixed
+
+
+def kernel(cosines: Array) -> Array:
+    """The Gaussian kernel of unit vectors, wide enough that paraphrases overlap."""
+    return np.exp(2 * (cosines - 1))

@@ -1,0 +1,67 @@
+"""From a name or a folder to a loaded encoder."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from mirage_guard.encoders.base import Encoder
+from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.clip import ClipEncoder
+from mirage_guard.encoders.presets import DEFAULT, Preset, download
+from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.siglip import SiglipEncoder
+from mirage_guard.errors import EncoderError
+
+_FAMILIES: dict[str, type[SiglipEncoder | ClipEncoder]] = {
+    "siglip": SiglipEncoder,
+    "clip": ClipEncoder,
+}
+_HUB_ID = re.compile(r"(?!ViT-)\w[\w.-]*/[\w.-]+")
+_OPEN_CLIP_NAME = re.compile(r"(\w[\w.-]+)[:/]([\w.-]+)")
+
+
+def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
+    try:
+        return _load(preset, runtime)
+    except EncoderError:
+        raise
+    except Exception as error:
+        advice = " Run `mirage-guard download` while online." if preset == DEFAULT else ""
+        cause = str(error).strip().partition("\n")[0].partition("?")[0]  # a URL may be signed
+        raise EncoderError(
+            f'Could not load the encoder "{preset.source}" '
+            f"({type(error).__name__}: {cause}).{advice}"
+        ) from error
+
+
+def _load(preset: Preset, runtime: Runtime) -> Encoder:
+    source, folder = preset.source, Path(preset.source)
+    if source.startswith(("hf-hub:", "local-dir:")):
+        return _open_clip(source, None, runtime)
+    if (folder / "open_clip_config.json").is_file():
+        return _open_clip(f"local-dir:{folder}", None, runtime)
+    if folder.is_dir() and not preset.revision:
+        return _transformers(folder, runtime)
+    if _HUB_ID.fullmatch(source):
+        return _transformers(download(preset), runtime)
+    if named := _OPEN_CLIP_NAME.fullmatch(source):
+        return _open_clip(named[1], named[2], runtime)
+    raise EncoderError(
+        f'"{source}" is not a folder, "default", "paper", a Hugging Face id such as '
+        '"google/siglip-base-patch16-224", or an OpenCLIP name like "ViT-B-32:laion2b_s34b_b79k".'
+    )
+
+
+def _transformers(folder: Path, runtime: Runtime) -> Encoder:
+    checkpoint = Checkpoint(folder)
+    family = checkpoint.config.get("model_type")
+    if family not in _FAMILIES:
+        raise EncoderError(f'The model is of type "{family}"; use a CLIP or fixed-size SigLIP one.')
+    return _FAMILIES[family](checkpoint, runtime)
+
+
+def _open_clip(name: str, tag: str | None, runtime: Runtime) -> Encoder:
+    from mirage_guard.encoders.open_clip import load_open_clip  # the import takes seconds
+
+    return load_open_clip(name, tag, runtime)

@@ -1,0 +1,79 @@
+"""OpenCLIP models with a vision transformer, such as the paper's ViT-H/14 and BiomedCLIP."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.transformer import TextTransformer, VisionTransformer
+from PIL import Image
+
+from mirage_guard.encoders.base import ImageCode, fingerprint_of, image_codes, unit
+from mirage_guard.encoders.pixels import Preprocess
+from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.errors import EncoderError
+
+
+def load_open_clip(name: str, tag: str | None, runtime: Runtime) -> OpenClipEncoder:
+    # Building a model draws random numbers, which are the host's to seed.
+    with torch.random.fork_rng(devices=[]):
+        # Unlike `create_model`, this raises rather than hand back random weights. The custom text
+        # tower has the same weights as the plain one, and takes sequences of any length.
+        model = open_clip.create_model_from_pretrained(
+            name, tag, force_custom_text=True, return_transform=False
+        )
+    return OpenClipEncoder(model, open_clip.get_tokenizer(name), runtime)
+
+
+class OpenClipEncoder:
+    def __init__(self, model: Any, tokenizer: Any, runtime: Runtime) -> None:
+        visual = model.visual
+        native = isinstance(visual, VisionTransformer) and visual.attn_pool is None
+        if not native and not hasattr(getattr(visual, "trunk", None), "num_prefix_tokens"):
+            raise EncoderError("Layer-wise alignment needs a plain vision transformer.")
+        self._project = self._project_native if native else self._project_timm
+        self.runtime = runtime
+        self.fingerprint = fingerprint_of(*(p for p in model.parameters() if p.ndim == 1))
+        self._model = model.eval().requires_grad_(False).to(runtime.device, runtime.dtype)
+        self._tokenizer = tokenizer
+        settings = visual.preprocess_cfg
+        size = settings["size"]
+        self.preprocess = Preprocess(
+            size if isinstance(size, int) else size[0],
+            settings["mean"],
+            settings["std"],
+            Image.Resampling[settings["interpolation"].upper()],
+            crop=settings["resize_mode"] == "shortest",
+        )
+
+    def fits(self, text: str) -> bool:
+        # The tokenizers truncate in silence; with room to spare, added words change the tokens.
+        plain, longer = self._tokenizer([text, f"{text} a"])
+        return not torch.equal(plain, longer)
+
+    def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
+        ids, tower = self._tokenizer(list(texts)), self._model.text
+        causal = isinstance(tower, TextTransformer) and tower.attn_mask is not None
+        if causal and tower.pool_type == "argmax" and tower.cls_emb is None:
+            ids = ids[:, : int(ids.argmax(dim=1).max()) + 1]  # nothing after the end token matters
+        return unit(self._model.encode_text(ids.to(self.runtime.device)).float())
+
+    def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
+        pixels = self.preprocess(images, self.runtime)
+        found = self._model.visual.forward_intermediates(pixels, output_fmt="NLC")
+        layers = torch.stack(found["image_intermediates"], dim=1)
+        return image_codes(found["image_features"], self._project(layers))
+
+    def _project_native(self, layers: torch.Tensor) -> torch.Tensor:
+        joint: torch.Tensor = self._model.visual.ln_post(layers) @ self._model.visual.proj
+        return joint
+
+    def _project_timm(self, layers: torch.Tensor) -> torch.Tensor:
+        """Whatever the head's pooling is, give it each patch as if it were the whole image."""
+        visual, trunk = self._model.visual, self._model.visual.trunk
+        alone = trunk.norm(layers).flatten(0, 2)[:, None]
+        sequences = alone.expand(-1, trunk.num_prefix_tokens + 1, -1)
+        joint: torch.Tensor = visual.head(trunk.forward_head(sequences))
+        return joint.reshape(*layers.shape[:3], -1)

@@ -1,0 +1,49 @@
+"""Encoder names, and where their files come from. Loads no model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, snapshot_download
+
+_SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer_config.json")
+_FILES = (*_SETTINGS_FILES, "tokenizer.json", "model.safetensors")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`medical` names a second encoder, which gives the final cosine of medical images."""
+
+    source: str
+    revision: str | None = None
+    medical: str | None = None
+
+
+DEFAULT = Preset("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
+PRESETS = {
+    "default": DEFAULT,
+    DEFAULT.source: DEFAULT,
+    "paper": Preset(
+        "ViT-H-14:laion2b_s32b_b79k",
+        medical="hf-hub:microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224",
+    ),
+}
+
+
+def preset_for(name: str) -> Preset:
+    return PRESETS.get(name) or Preset(name)
+
+
+def download(preset: Preset, folder: Path | None = None) -> Path:
+    """The folder of a transformers checkpoint: `folder` if given, else the Hugging Face cache's."""
+    if preset.revision:
+        # File by file: once cached, a pinned file is found without any request.
+        for file in _FILES:
+            path = hf_hub_download(preset.source, file, revision=preset.revision, local_dir=folder)
+        return Path(path).parent
+    for weights in ("model*.safetensors", "pytorch_model.bin"):
+        found = Path(snapshot_download(preset.source, allow_patterns=[*_FILES, weights]))
+        if any(found.glob(weights)):
+            break
+    return found

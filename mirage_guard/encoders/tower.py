@@ -1,0 +1,95 @@
+"""The transformer stack that CLIP's and SigLIP's towers have in common, for inference only."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.linear import Layer, linear
+from mirage_guard.encoders.runtime import Runtime
+
+
+class Tower:
+    """The `text_model` or `vision_model` of a checkpoint, with the family's config `defaults`."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, side: str, defaults: Mapping[str, Any], runtime: Runtime
+    ) -> None:
+        self.checkpoint, self.runtime, self.prefix = checkpoint, runtime, f"{side}_model"
+        config = {**defaults, **checkpoint.config.get(f"{side}_config", {})}
+        self.heads: int = config["num_attention_heads"]
+        self.eps: float = config["layer_norm_eps"]
+        self.activation: str = config["hidden_act"]
+        self.positions = runtime.place(self.tensor("embeddings.position_embedding.weight"))
+        names = (f"encoder.layers.{number}" for number in count())
+        present = takewhile(lambda name: f"{self.prefix}.{name}.mlp.fc1.bias" in checkpoint, names)
+        self.blocks = [_Block(self, name) for name in present]
+
+    def tensor(self, name: str) -> torch.Tensor:
+        return self.checkpoint[f"{self.prefix}.{name}"]
+
+    def weights(self, name: str) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.checkpoint.layer(f"{self.prefix}.{name}")
+
+    def linear(self, name: str, activation: str | None = None) -> Layer:
+        return linear(*self.weights(name), self.runtime, activation)
+
+    def norm(self, name: str) -> Layer:
+        weight, bias = map(self.runtime.place, self.weights(name))
+        shape = weight.shape
+        return partial(
+            functional.layer_norm, normalized_shape=shape, weight=weight, bias=bias, eps=self.eps
+        )
+
+    def patch_embedding(self, bias: torch.Tensor | None) -> tuple[Layer, int]:
+        """The layer that turns pixels into tokens, and the side of the image that it takes."""
+        kernel = self.tensor("embeddings.patch_embedding.weight")
+        patch, grid = kernel.shape[-1], int(len(self.positions) ** 0.5)
+        project = linear(kernel.flatten(1), bias, self.runtime)
+
+        def embed(pixels: torch.Tensor) -> torch.Tensor:
+            squares = pixels.unfold(2, patch, patch).unfold(3, patch, patch)
+            return project(squares.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2))
+
+        size = self.checkpoint.config.get("vision_config", {}).get("image_size", grid * patch)
+        return embed, size
+
+    def embed_tokens(self, rows: list[list[int]], length: int, pad: int) -> torch.Tensor:
+        ids = torch.tensor([row + [pad] * (length - len(row)) for row in rows])
+        words = self.checkpoint.rows(f"{self.prefix}.embeddings.token_embedding.weight", ids)
+        return self.runtime.place(words) + self.positions[:length]
+
+    def every_layer(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Each block's output, as (batch, layers, tokens, width)."""
+        return torch.stack([tokens := block(tokens) for block in self.blocks], dim=1)
+
+    def last_layer(self, tokens: torch.Tensor, *, causal: bool = False) -> torch.Tensor:
+        for block in self.blocks:
+            tokens = block(tokens, causal)
+        return tokens
+
+
+class _Block:
+    def __init__(self, tower: Tower, name: str) -> None:
+        projections = [tower.weights(f"{name}.self_attn.{part}_proj") for part in "qkv"]
+        weight, bias = (torch.cat(parts) for parts in zip(*projections, strict=True))
+        self.heads = tower.heads
+        self.norm1 = tower.norm(f"{name}.layer_norm1")
+        self.qkv = linear(weight, bias, tower.runtime)
+        self.out = tower.linear(f"{name}.self_attn.out_proj")
+        self.norm2 = tower.norm(f"{name}.layer_norm2")
+        self.expand = tower.linear(f"{name}.mlp.fc1", tower.activation)
+        self.contract = tower.linear(f"{name}.mlp.fc2")
+
+    def __call__(self, tokens: torch.Tensor, causal: bool = False) -> torch.Tensor:
+        qkv = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
+        tokens = self.out(mixed.transpose(1, 2).flatten(2)).add_(tokens)
+        return self.contract(self.expand(self.norm2(tokens))).add_(tokens)

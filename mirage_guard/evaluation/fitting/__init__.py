@@ -1,0 +1,1 @@
+"""How a calibration is fitted. `evaluation.calibrating` is the way in."""

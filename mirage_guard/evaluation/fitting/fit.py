@@ -1,0 +1,176 @@
+"""Fit a calibration from nothing, or adapt one to a user's pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
+from mirage_guard.detector.examples import Example, examples
+from mirage_guard.detector.fusion import Fusion
+from mirage_guard.detector.observer import Observer
+from mirage_guard.detector.reader import Reader, fit_head, fit_reader
+from mirage_guard.detector.vectors import Array, normalized
+from mirage_guard.evaluation.fitting import held_out
+from mirage_guard.evaluation.fitting.boosting import fit_fusion
+from mirage_guard.evaluation.fitting.clusters import GoodPairs, cluster, cluster_means
+from mirage_guard.evaluation.fitting.held_out import Blind, Features, Without, held_out_features
+from mirage_guard.evaluation.fitting.samples import FOLDS, Sample, balanced_weights, label_trust
+from mirage_guard.evaluation.fitting.thresholds import score_quantiles, updated_quantiles
+from mirage_guard.evaluation.progress import Progress
+
+_CENTRES = 1536
+_RELATED_WEIGHT = 1.5
+_UNFAMILIAR_SHARE = 0.25
+"""How much of the refusal budget is reckoned on kinds of image that the fit has not met."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`scores` are held-out, one a sample."""
+
+    calibration: Calibration
+    scores: Array
+
+
+class Curriculum:
+    """The example sentences, embedded, with centres that every reader made from them shares."""
+
+    def __init__(self, observer: Observer, progress: Progress) -> None:
+        texts, rows = [example.text for example in examples()], []
+        for start in range(0, len(texts), 64):
+            rows.append(observer.embed(texts[start : start + 64]))
+            progress("Reading example prompts", start + len(rows[-1]), len(texts))
+        vectors = np.concatenate(rows)
+        self._known = dict(zip(texts, vectors, strict=True))
+        self._observer = observer
+        labels = cluster(normalized(vectors - vectors.mean(axis=0)), _CENTRES)
+        self._centres = cluster_means(vectors, labels)
+
+    def reader(self, sentences: Sequence[Example]) -> Reader:
+        return fit_reader(sentences, self._embed, self._centres)
+
+    def with_questions(
+        self, reader: Reader, sentences: Sequence[Example], samples: Sequence[Sample]
+    ) -> Reader:
+        """Good pairs' questions teach the head too, unless it is sure that they are general."""
+        taught = {s.subject.text: s.frames[0].text for s in samples if s.subject.strength > -0.5}
+        vectors = np.stack([*(self._known[s.text] for s in sentences), *taught.values()])
+        specific = [sentence.names_subject for sentence in sentences] + [True] * len(taught)
+        return replace(
+            reader, head=fit_head(reader.head.mean, reader.head.centres, vectors, specific)
+        )
+
+    def _embed(self, texts: Sequence[str]) -> Array:
+        known = all(text in self._known for text in texts)
+        return np.stack([self._known[t] for t in texts]) if known else self._observer.embed(texts)
+
+
+def fit_from_nothing(
+    samples: Sequence[Sample],
+    observer: Observer,
+    curriculum: Curriculum,
+    progress: Progress,
+    made_up: Sequence[Sample] = (),
+) -> Fit:
+    """`made_up` samples teach the fusion, but set no threshold.
+
+    Every sample is seen twice: with its domain known to the reference, and with it unknown.
+    """
+    everything = [*samples, *made_up]
+    asked = {passage for sample in everything for passage in sample.subject.passages}
+    unasked = [example for example in examples() if example.text not in asked]
+    naive, good = curriculum.reader(unasked), [sample for sample in samples if sample.related]
+    pairs = GoodPairs(everything)
+
+    def reader_without(hidden: Without) -> Reader:
+        return curriculum.with_questions(naive, unasked, [s for s in good if not hidden(s)])
+
+    several_domains = len({sample.record.domain for sample in good}) > 1
+    views = [
+        held_out_features(everything, blind, reader_without, pairs.reference, progress)
+        for blind in (Blind.to_itself, Blind.to_its_domain)[: 1 + several_domains]
+    ]
+    names = list(next(frames for frames in views[0] if frames)[0])
+    fusion, scores = cross_validated_fusion(everything, views, names)
+    shares = [1 - _UNFAMILIAR_SHARE, _UNFAMILIAR_SHARE][: len(views)]
+    related = np.flatnonzero([sample.related for sample in samples])
+    quantiles = score_quantiles(
+        scores[:, related].ravel(), np.outer(shares, balanced_weights(good)).ravel()
+    )
+
+    calibration = Calibration(
+        encoder=observer.name,
+        fingerprint=observer.encoder.fingerprint,
+        reader=curriculum.with_questions(curriculum.reader(examples()), examples(), good),
+        reference=pairs.reference(),
+        fusion=fusion,
+        related_scores=quantiles,
+        vote_weights=ASSUMED_VOTE_WEIGHTS,
+        typical_curves=_typical_curves(samples),
+        fitted_images=_image_hashes(everything),
+    )
+    return Fit(calibration, scores[0, : len(samples)])
+
+
+def adapt(base: Calibration, samples: Sequence[Sample], progress: Progress) -> Fit:
+    """Keep the fusion. Add the good pairs to the reference, and move the thresholds to suit."""
+    reader = base.reader
+    assert reader is not None
+    fresh = is_fresh(samples, base)
+    new = [sample for sample, is_new in zip(samples, fresh, strict=True) if is_new]
+    pairs = GoodPairs(new if base.reference else [], base.reference)
+    features = held_out_features(
+        samples, Blind.to_itself, lambda _: reader, pairs.reference, progress
+    )
+    scores = np.array([held_out.score(frames, base.fusion) for frames in features])
+    related = fresh & np.array([sample.related for sample in samples])
+    calibration = replace(
+        base,
+        reference=pairs.reference(),
+        related_scores=updated_quantiles(base.related_scores, scores[related]),
+        typical_curves=_typical_curves(new) if base.typical_curves is None else base.typical_curves,
+        fitted_images=np.union1d(base.fitted_images, _image_hashes(new)),
+    )
+    return Fit(calibration, scores)
+
+
+def is_fresh(samples: Sequence[Sample], base: Calibration) -> NDArray[np.bool_]:
+    fitted = set(base.fitted_images.tolist())
+    return np.array([fitted.isdisjoint(sample.image_hashes) for sample in samples])
+
+
+def cross_validated_fusion(
+    samples: Sequence[Sample], views: Sequence[Sequence[Features]], names: Sequence[str]
+) -> tuple[Fusion, Array]:
+    """The fusion of all the data, and held-out scores as (views, samples)."""
+    rows, places = held_out.as_rows([frames for view in views for frames in view], names)
+    owners = places % len(samples)
+    related = np.array([sample.related for sample in samples])
+    weights = (
+        balanced_weights(samples) * label_trust(samples) * np.where(related, _RELATED_WEIGHT, 1)
+    )
+    row_weights = weights[owners] / np.bincount(places)[places] / len(views)
+    folds = np.array([sample.question_fold for sample in samples])
+
+    def fitted(kept: NDArray[np.bool_]) -> Fusion:
+        return fit_fusion(names, rows[kept], related[owners][kept], row_weights[kept])
+
+    scores = np.zeros((len(views), len(samples)))
+    for fold in range(FOLDS):
+        fusion = fitted(folds[owners] != fold)
+        for place in np.flatnonzero(folds == fold):
+            scores[:, place] = [held_out.score(view[place], fusion) for view in views]
+    return fitted(np.ones(len(rows), dtype=bool)), scores
+
+
+def _typical_curves(samples: Sequence[Sample]) -> Array | None:
+    sides = [[s.frames[0].curve for s in samples if s.related is side] for side in (True, False)]
+    return np.stack([np.mean(curves, axis=0) for curves in sides]) if all(sides) else None
+
+
+def _image_hashes(samples: Sequence[Sample]) -> NDArray[np.uint32]:
+    return np.unique([short for s in samples for short in s.image_hashes]).astype(np.uint32)

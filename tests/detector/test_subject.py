@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mirage_guard.detector.examples import DATA, examples, topics
+from mirage_guard.detector.passages import split_passages
+from mirage_guard.detector.question import Question
+
+
+def split(prompt):
+    return list(split_passages(prompt, lambda text: len(text) <= 60))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "passages"),
+    [
+        ("Is it a CT? Answer yes or no.", ["Is it a CT?", "Answer yes or no."]),
+        ("Find the U.S. dollar at 3.5 percent.", ["Find the U.S. dollar at 3.5 percent."]),
+        ("you are a bot. read the menu", ["you are a bot.", "read the menu"]),
+        ("<image1>\nWhich cube? <image 2> <|image|> [Image #1]", ["Which cube?"]),
+        ("请看图。心脏大吗？", ["请看图。", "心脏大吗？"]),
+        (
+            "# Task\r\n- Read the\r\n  receipt\r\n\r\n1. Be brief",
+            ["Task", "Read the receipt", "Be brief"],
+        ),
+        ("?! 42 🙂", []),
+    ],
+)
+def test_a_prompt_splits_where_a_person_would_pause(prompt, passages):
+    assert split(prompt) == passages
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab字 ,.?\n\ud800", max_size=400))
+def test_every_passage_is_read_whole_and_can_be_tokenized(prompt):
+    passages = split(prompt)
+    assert all(0 < len(passage) <= 60 and passage.encode() for passage in passages)
+    assert set("ab字") & set(prompt) == set("ab字") & set("".join(passages))
+
+
+def test_options_are_lettered_once():
+    assert Question.of("Which?", ["tea", "rice"]).prompt == "Which?\nA. tea\nB. rice"
+    assert Question.of("Which?", ["(A) tea", "(B) rice"]).prompt == "Which?\n(A) tea\n(B) rice"
+    with pytest.raises(TypeError, match="list"):
+        Question.of("Which?", "tea")
+
+
+def test_every_topic_has_examples_and_suits_known_ones():
+    names = {topic.name for topic in topics()}
+    assert {file.stem for file in (DATA / "prompts").iterdir()} == names | {
+        "general",
+        "boilerplate",
+    }
+    assert {example.source for example in examples() if example.names_subject} == names
+    known = names | {topic.family for topic in topics()}
+    assert {suited for topic in topics() for suited in topic.suits} <= known

@@ -1,0 +1,107 @@
+"""Our towers against transformers' own, on small models saved by transformers."""
+
+import json
+
+import pytest
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from torch.nn.functional import normalize
+
+from mirage_guard.encoders.loading import load_encoder
+from mirage_guard.encoders.presets import DEFAULT, Preset, download
+from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.errors import EncoderError
+
+WORDS = ["<pad>", "<unk>", "what", "is", "the", "total", "<eos>"]
+TOWER = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 3}
+
+
+def saved(family, folder, **saving):
+    text = {"vocab_size": 7, "max_position_embeddings": 8, "num_attention_heads": 4, **TOWER}
+    text |= {"bos_token_id": None, "pad_token_id": 0, "eos_token_id": 6}
+    vision = {"image_size": 32, "patch_size": 8, **TOWER}
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(text_config=text, vision_config=vision)
+    model = getattr(transformers, f"{family}Model")(config).eval().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    model.save_pretrained(folder, **saving)
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(WORDS)}, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing("$A <eos>", None, [("<eos>", 6)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
+    scaling = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
+    return model
+
+
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("family", ["Siglip", "CLIP"])
+def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, drawings):
+    if onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    model = saved(family, tmp_path, max_shard_size="100KB")
+    encoder = load_encoder(Preset(str(tmp_path)), Runtime(onednn=onednn))
+    images = [drawings["receipt"], drawings["slide"]]
+    ids = torch.tensor([[2, 3, 4, 5, 6, 0, 0, 0], [5, 6, 0, 0, 0, 0, 0, 0]])
+    pixels = encoder.preprocess(images, Runtime())
+    expected = model(input_ids=ids, pixel_values=pixels)
+    layers = torch.stack(model.vision_model(pixels, output_hidden_states=True).hidden_states[1:], 1)
+    tokens = model.vision_model.post_layernorm(layers)
+    if family == "CLIP":
+        patches = model.visual_projection(tokens[:, :, 1:])
+    else:
+        patches = model.vision_model.head(tokens.reshape(-1, 1, 48)).view(2, 3, 16, 48)
+
+    codes = encoder.embed_images(images)
+
+    texts = encoder.embed_texts(["What is the total", "total"])
+    assert torch.allclose(texts, expected.text_embeds, atol=1e-4)
+    assert torch.allclose(
+        torch.stack([c.embedding for c in codes]), expected.image_embeds, atol=1e-4
+    )
+    assert torch.allclose(
+        torch.stack([c.patches for c in codes]), normalize(patches, dim=-1), atol=1e-4
+    )
+    assert encoder.fits("total " * 7)
+    assert not encoder.fits("total " * 8)
+
+
+def test_weights_in_the_older_format_load_too(tmp_path):
+    model = saved("CLIP", tmp_path)
+    before = load_encoder(Preset(str(tmp_path)), Runtime())
+    expected = before.embed_texts(["total"])
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    after = load_encoder(Preset(str(tmp_path)), Runtime())
+    assert after.fingerprint == before.fingerprint
+    assert torch.equal(after.embed_texts(["total"]), expected)
+
+
+def test_a_cut_download_is_an_error(tmp_path):
+    saved("Siglip", tmp_path)
+    weights = tmp_path / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    with pytest.raises(EncoderError, match="Could not load"):
+        load_encoder(Preset(str(tmp_path)), Runtime())
+
+
+def test_the_default_fast_path_is_close_to_transformers(detector, drawings):
+    folder = download(DEFAULT)
+    model = transformers.AutoModel.from_pretrained(folder).requires_grad_(False)
+    image, text = drawings["receipt"].resize((300, 420)), "How much was the Tip? 小费是多少"
+    inputs = transformers.AutoProcessor.from_pretrained(folder)(
+        images=image, text=text.lower(), padding="max_length", max_length=64, return_tensors="pt"
+    )
+    expected = model(**inputs, output_hidden_states=True)
+    tokens = model.vision_model.post_layernorm(expected.vision_model_output.hidden_states[6])
+    patches = normalize(model.vision_model.head(tokens.view(196, 1, -1)))
+    observer = detector.scorer.observer
+
+    (code,) = observer.worker.call(lambda: observer.encoder.embed_images([image]))
+
+    assert code.embedding.cpu() @ expected.image_embeds[0] > 0.995
+    assert observer.embed([text])[0] @ expected.text_embeds[0].numpy() > 0.999
+    assert (code.patches[5].float().cpu() * patches).sum(dim=1).mean() > 0.99

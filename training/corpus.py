@@ -1,0 +1,74 @@
+"""The corpus's train split as records: good pairs, and swaps to learn from."""
+
+from __future__ import annotations
+
+import csv
+import json
+import random
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from mirage_guard import Label
+from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, Record
+
+# Its licence forbids commercial use, so nothing that ships may be fitted on it.
+MEASURE_ONLY = "mmlongbench_doc"
+# A question from one of these usually suits the images of the other.
+_SIBLINGS = ({"vqa_rad", "slake"}, {"chartqa", "multichartqa"})
+_SWAPS_A_DOMAIN = 500
+_VOTES = Path(__file__).with_name("votes.csv")
+
+
+def read_samples(corpus: Path, split: str) -> list[Record]:
+    rows = map(json.loads, (corpus / "samples.jsonl").read_text("utf-8").splitlines())
+    return [
+        Record(
+            tuple(corpus / image for image in row["images"]),
+            row["question"],
+            row["options"],
+            domain=row["domain"],
+            lang=row["lang"],
+            id=row["id"],
+        )
+        for row in rows
+        if row["split"] == split
+    ]
+
+
+def by_domain(records: list[Record]) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.domain].append(record)
+    return dict(groups)
+
+
+def mismatch(record: Record, donor: Record, condition: str, vote: Label | None = None) -> Record:
+    return replace(
+        record, images=donor.images, label=Label.UNRELATED, condition=condition, vote=vote
+    )
+
+
+def with_swaps(samples: list[Record], rng: random.Random) -> list[Record]:
+    domains, records = by_domain(samples), _with_votes(samples)
+    for domain, own in domains.items():
+        others = [name for name in domains if name != domain and {name, domain} not in _SIBLINGS]
+        for sample in rng.sample(own, min(len(own), _SWAPS_A_DOMAIN)):
+            donor = rng.choice([s for s in own if set(s.images).isdisjoint(sample.images)])
+            records.append(mismatch(sample, donor, IN_DOMAIN))
+            records.append(mismatch(sample, rng.choice(domains[rng.choice(others)]), OUT_OF_DOMAIN))
+    return records
+
+
+def _with_votes(samples: list[Record]) -> list[Record]:
+    """The samples, and the in-domain swaps that have a model-labelled vote."""
+    records = {sample.id: sample for sample in samples}
+    donors = {" ".join(Path(str(image)).stem for image in s.images): s for s in samples}
+    swaps = []
+    for row in csv.DictReader(_VOTES.read_text("utf-8").splitlines()):
+        sample, donor, vote = records[row["sample"]], donors[row["images"]], Label(row["vote"])
+        if donor.images == sample.images:
+            records[sample.id] = replace(sample, vote=vote)
+        else:
+            swaps.append(mismatch(sample, donor, IN_DOMAIN, vote))
+    return [*records.values(), *swaps]
