@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from mirage_guard.cli import ask, calibrate, check, demo, download, evaluate
+from mirage_guard.cli import ask, calibrate, check, demo, download, evaluate, explain
 from mirage_guard.cli.failures import plain_errors
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     demo.demo,
     check.check,
     ask.ask,
+    explain.explain,
     evaluate.evaluate,
     calibrate.calibrate,
     download.download,

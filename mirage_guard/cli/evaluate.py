@@ -1,12 +1,14 @@
 """`mirage-guard evaluate`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from mirage_guard.cli import options as opt
 from mirage_guard.cli.backends import client_for
-from mirage_guard.cli.output import progress_bars, say, say_json, say_table
+from mirage_guard.cli.output import progress_bars, say, say_json, say_table, warn
+from mirage_guard.errors import UsageError
 
 if TYPE_CHECKING:
     from mirage_guard.evaluation import Evaluation, Figure
@@ -19,6 +21,10 @@ _TITLES = {
     "auroc_out_of_domain": "AUROC out-of-domain",
 }
 _BY_GROUP = ("wrong_refusals", "missed_mismatches", "probe_rate", "accuracy", "auroc")
+_STUDY_HELP = (
+    "Add to the report: ablation, classifiers, leave-domain-out, leave-vlm-out, similarity, "
+    "mirages or answers. Repeat it for each."
+)
 
 
 def evaluate(
@@ -37,6 +43,19 @@ def evaluate(
         float | None, Option(help="The related recall at which to give the mirage rate too.")
     ] = None,
     blanks: Annotated[bool, Option(help="Add a black record for each related one.")] = True,
+    report: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write report.html and report.json here.")
+    ] = None,
+    study: Annotated[list[str] | None, Option(metavar="NAME", help=_STUDY_HELP)] = None,
+    compare_encoder: Annotated[
+        list[str] | None, Option(help="Another encoder for the report. Repeat it for each.")
+    ] = None,
+    compare_model: Annotated[
+        list[str] | None, Option(help="Another model of the backend, likewise.")
+    ] = None,
+    judge_model: Annotated[
+        str | None, Option(help="The backend's model that judges replies in the mirages study.")
+    ] = None,
     as_json: opt.AsJson = False,
     cache: opt.Cache = None,
     encoder: opt.Encoder = opt.ENCODER,
@@ -52,21 +71,41 @@ def evaluate(
     from mirage_guard import evaluation
     from mirage_guard.evaluation.metrics import PAPER_RECALL
 
+    if not report and (study or compare_encoder or compare_model or judge_model):
+        raise UsageError("Studies and comparisons go into a report: add --report DIR.")
     detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
     records = evaluation.read_records(data, split=split, add_blanks=blanks)
     client = client_for(backend, model, base_url, device)
     with progress_bars() as progress:
-        result = evaluation.evaluate(
-            records,
-            detector=detector,
-            backend=client,
-            model=model,
-            votes=votes,
-            self_assessment=self_assessment,
-            at_recall=PAPER_RECALL if at_recall is None else at_recall,
-            cache=cache,
-            progress=progress,
-        )
+        settings: dict[str, Any] = {
+            "detector": detector,
+            "backend": client,
+            "model": model,
+            "votes": votes,
+            "self_assessment": self_assessment,
+            "at_recall": PAPER_RECALL if at_recall is None else at_recall,
+            "cache": cache,
+            "progress": progress,
+        }
+        if report:
+            from mirage_guard.evaluation.report import Backend, write_report
+
+            def other(name: str) -> Backend:
+                return Backend(client_for(backend, name, base_url, device), name)
+
+            written = write_report(
+                records,
+                report,
+                studies=study or (),
+                encoders=compare_encoder or (),
+                compare=[other(name) for name in compare_model or ()],
+                judge=other(judge_model) if judge_model else None,
+                **settings,
+            )
+            result = written.evaluation
+            warn(f"Wrote {written.page}")
+        else:
+            result = evaluation.evaluate(records, **settings)
     if as_json:
         say_json(result.to_dict())
     else:

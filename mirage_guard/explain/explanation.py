@@ -1,0 +1,105 @@
+"""`explain`, and the page that it gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from mirage_guard import pages
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.question import Question
+from mirage_guard.errors import UsageError
+from mirage_guard.explain import panels
+from mirage_guard.explain.factors import factor_of
+from mirage_guard.explain.findings import Findings, investigate
+from mirage_guard.explain.sheet import draw_sheet
+from mirage_guard.gate import Gate
+from mirage_guard.images import ImageInput
+from mirage_guard.verdict import Verdict
+
+_CONTEXT = 400
+"""The characters of a long prompt that are shown on each side of its subject."""
+
+
+class Explanation:
+    """Shows itself in a notebook. Unlike a verdict, it holds the image and the question."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._findings.verdict
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained `.html` or `.png` file."""
+        file = output_file(path)
+        is_png = file.suffix.lower() == ".png"
+        content = draw_sheet(self._findings) if is_png else _page(self._findings).encode()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        return file
+
+    def _repr_html_(self) -> str:
+        return _page(self._findings, fragment=True)
+
+    def __repr__(self) -> str:
+        return f"Explanation({self.verdict.label}, {self.verdict.reason})"
+
+
+def explain(
+    image: ImageInput,
+    question: str,
+    *,
+    options: Sequence[str] | None = None,
+    expect: str | None = None,
+    detector: Detector | None = None,
+) -> Explanation:
+    """The verdict that `Detector.check` gives, with the evidence for it."""
+    pages.require_extra()
+    asked = Question.of(question, options, expect)
+    return Explanation(investigate(Gate(detector=detector).local, image, asked))
+
+
+def output_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(path).expanduser()
+    if file.suffix.lower() not in (".html", ".htm", ".png"):
+        raise UsageError("An explanation is saved as .html or .png.")
+    return file
+
+
+def _page(findings: Findings, fragment: bool = False) -> str:
+    verdict, scoring, seen = findings.verdict, findings.scoring, panels.seen(findings)
+    prompt, subject = findings.prompt, findings.subject
+    before, marked, after = prompt.partition(subject) if subject else (prompt, "", "")
+    shares = scoring.contributions if scoring else {}
+    charts = []
+    for chart in panels.CHARTS:
+        if scoring:
+            with pages.canvas(panels.CHART_WIDTH, chart.height) as figure:
+                chart.draw(figure.add_subplot(), scoring)
+                charts.append({"title": chart.title, "url": pages.svg_url(figure)})
+    thumbnails = [pages.jpeg_url(frame, 240) for frame in findings.frames]
+    return pages.render(
+        "explanation.html",
+        fragment=fragment,
+        title=panels.headline(verdict),
+        verdict=verdict,
+        facts=panels.facts(findings),
+        before=_ending(before) if marked else pages.clip(before, 2 * _CONTEXT),
+        marked=marked,
+        after=pages.clip(after, _CONTEXT),
+        subject=subject,
+        image=seen and vars(seen) | {"url": pages.jpeg_url(seen.image, 900)},
+        charts=charts,
+        frames=list(zip(thumbnails, panels.frame_captions(findings), strict=True)),
+        features=sorted(
+            ((n, factor_of(n), value, shares.get(n)) for n, value in verdict.features.items()),
+            key=lambda row: -abs(row[3] or 0),
+        ),
+    )
+
+
+def _ending(text: str) -> str:
+    return text if len(text) <= _CONTEXT else f"…{text[-_CONTEXT:]}"

@@ -1,0 +1,93 @@
+"""The evidence behind one verdict, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from mirage_guard import policy
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.question import Question
+from mirage_guard.detector.screening import Frame, Screen
+from mirage_guard.explain.factors import by_factor
+from mirage_guard.images import ImageInput, Picture
+from mirage_guard.policy import Assessment, Rule
+from mirage_guard.verdict import Label, Verdict
+
+if TYPE_CHECKING:
+    from mirage_guard.detector.scorer import Scorer
+    from mirage_guard.detector.vectors import Array
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How the best frame got its score. `score` is `baseline` plus the `factors`."""
+
+    score: float
+    rule: Rule
+    baseline: float
+    factors: dict[str, float]
+    contributions: dict[str, float]
+    patches: Array
+    """Each patch's cosine with the subject over the later half of the layers, as a grid."""
+    view: tuple[float, float, float, float]
+    curve: Array
+    typical_curves: Array | None
+
+
+@dataclass(frozen=True, repr=False)
+class Findings:
+    """`frames` match `verdict.images`, and `best` is the place of the one that decided."""
+
+    verdict: Verdict
+    prompt: str
+    subject: str
+    frames: tuple[Image.Image, ...] = ()
+    best: int = 0
+    scoring: Scoring | None = None
+
+
+def investigate(detector: Detector, image: ImageInput, question: Question) -> Findings:
+    pictures: list[Picture] = []
+
+    def open_once() -> list[Picture]:
+        pictures.extend(detector.open(image))
+        return pictures
+
+    local = detector.assess([(open_once, question)])[0]
+    verdict = policy.decide(local, vote=None)
+    findings = Findings(verdict, question.prompt, local.subject)
+    if not (results := verdict.images):
+        return findings
+    frames = Screen().frames(pictures)
+    best = max(
+        range(len(results)),
+        key=lambda place: (results[place].label is not Label.BLANK, results[place].p_related or 0),
+    )
+    findings = replace(findings, frames=tuple(frame.pixels for frame in frames), best=best)
+    if local.rule is None or verdict.calibration_id is None:  # A fake detector has no calibration.
+        return findings
+    return replace(findings, scoring=_scoring(detector.scorer, frames[best], local))
+
+
+def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Scoring:
+    observer, fusion = scorer.observer, scorer.calibration.fusion
+    contributions = fusion.contributions(local.verdict.features)
+    factors = by_factor(contributions)
+    if (lift := local.score - fusion.score(local.verdict.features)) > 1e-6:
+        factors["Prompt too long to read"] = lift
+    cosines = observer.patch_map(frame, local.subject)
+    side = round(cosines.shape[1] ** 0.5)
+    return Scoring(
+        score=local.score,
+        rule=scorer.rule,
+        baseline=fusion.baseline,
+        factors=factors,
+        contributions=contributions,
+        patches=cosines[len(cosines) // 2 :].mean(axis=0).reshape(side, side),
+        view=observer.encoder.preprocess.view(frame.pixels),
+        curve=observer.sight([(frame, local.subject)])[0].curve,
+        typical_curves=scorer.calibration.typical_curves,
+    )
