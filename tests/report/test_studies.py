@@ -101,9 +101,11 @@ def test_the_ablation_finds_the_feature_that_matters():
     steps, layers = fusions.ablation(trial_of("slope"))
     auroc = column(steps, "AUROC")
     assert auroc["+ gain"] < 0.75 and auroc["+ slope"] == 1
-    gain = layers.rows[0]["gain"]
-    assert gain.value == pytest.approx(1 - layers.rows[0]["AUROC without"])
-    assert 0 < gain.low < gain.value < gain.high
+    unfitted, *fitted_rows = layers.rows
+    assert unfitted["gain"].low < 0 < unfitted["gain"].high
+    for row in fitted_rows:
+        assert row["gain"].value == pytest.approx(1 - row["AUROC without"])
+        assert 0 < row["gain"].low < row["gain"].value < row["gain"].high
 
 
 def test_all_five_classifiers_learn(monkeypatch):

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 from sklearn import ensemble
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from mirage_guard.errors import require
@@ -50,13 +53,7 @@ def ablation(trial: Trial) -> Iterator[Block]:
     if trial.main_voter:
         steps["+ vlm_class"] = held_out(names, trial.main_voter)
     yield _compared(trial, "The paper's features, one step at a time", "features", steps)
-
-    rows: list[Row] = []
-    for name, every in (("the paper's", PAPER_LOCAL), ("ours", tuple(trial.features.rows[0]))):
-        fewer = held_out(tuple(feature for feature in every if feature not in LAYER_WISE))
-        rows.append({"local features": name} | _gain(trial.related, fewer, held_out(every)))
-    note = "XGBoost without and with late, gain, slope and ias. The interval is a paired bootstrap."
-    yield Table("What the layer-wise features add", note, rows)
+    yield _layer_wise_gain(trial)
 
 
 def classifiers(trial: Trial) -> Iterator[Block]:
@@ -104,6 +101,28 @@ def _compared(trial: Trial, title: str, column: str, p_related: dict[str, Values
         {column: name} | trial.figures(trial.decided_by(p)) for name, p in p_related.items()
     ]
     return Table(title, f"Cross-validated in {fitted.FOLDS} folds.", rows, SHARE_COLUMNS)
+
+
+def _layer_wise_gain(trial: Trial) -> Table:
+    """`ias` is half `final_cos`. Trees may gain from a second copy; a linear model can't."""
+    plain = {"features": "final_cos, then ias", "classifier": "none"}
+    scores = trial.features.column("final_cos"), trial.features.column("ias")
+    rows: list[Row] = [{**plain, **_gain(trial.related, *scores)}]
+    for name, every in (("the paper's", PAPER_LOCAL), ("ours", tuple(trial.features.rows[0]))):
+        fewer = [feature for feature in every if feature not in LAYER_WISE]
+        for classifier, make in (("XGBoost", fitted.xgboost), ("logistic", _logistic)):
+            before, after = (
+                fitted.cross_validate(trial, fitted.matrix(trial, names), make)
+                for names in (fewer, every)
+            )
+            gain = _gain(trial.related, before, after)
+            rows.append({"features": name, "classifier": classifier, **gain})
+    note = "Local features, without and with the layer-wise four. Intervals are a paired bootstrap."
+    return Table("What late, gain, slope and ias add", note, rows)
+
+
+def _logistic() -> Any:
+    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
 
 
 def _gain(related: Values, before: Values, after: Values) -> Row:
