@@ -12,11 +12,11 @@ import typer
 from mirage_guard.cli.output import progress_bars
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
-from mirage_guard.detector.examples import examples
 from mirage_guard.detector.observer import Observer, load_observer
 from mirage_guard.detector.reader import quick_reader
 from mirage_guard.evaluation.cache import DiskCache
-from mirage_guard.evaluation.fitting.fit import Curriculum, cross_validated_fusion, fit_from_nothing
+from mirage_guard.evaluation.fitting.curriculum import Curriculum
+from mirage_guard.evaluation.fitting.fit import cross_validated_fusion, fit_from_nothing
 from mirage_guard.evaluation.fitting.held_out import features_of
 from mirage_guard.evaluation.fitting.samples import Sample, balanced_weights, encode
 from mirage_guard.evaluation.fitting.thresholds import score_quantiles
@@ -42,7 +42,7 @@ def prepare(corpus: Path, progress: Progress) -> Material:
     curriculum = Curriculum(observer, progress)
     # A reader that knew these lines would pick their subjects out better than it does for users.
     used = {line for record in made_up for line in record.question.splitlines()}
-    reader = curriculum.reader([example for example in examples() if example.text not in used])
+    reader = curriculum.reader(unseen=used)
     samples = encode([*real, *made_up], observer, reader, progress)
     is_real = {id(record) for record in real}
     return Material(
@@ -55,12 +55,11 @@ def prepare(corpus: Path, progress: Progress) -> Material:
 
 def fit_portable(material: Material) -> Calibration:
     """Only features without a unit, made with the reader that any encoder builds as it loads."""
-    reader, samples = quick_reader(material.observer.embed), material.samples
+    reader, samples = quick_reader(material.observer), material.samples
     everything = [*samples, *material.made_up]
     features = [features_of(sample, reader, None) for sample in everything]
-    scaled = samples[0].frames[0].paper
-    names = [name for name in next(filter(None, features))[0] if name not in scaled]
-    fusion, scores = cross_validated_fusion(everything, [features], names)
+    with_a_unit = samples[0].frames[0].paper
+    fusion, scores = cross_validated_fusion(samples, material.made_up, [features], with_a_unit)
     related = [place for place, sample in enumerate(samples) if sample.related]
     weights = balanced_weights([samples[place] for place in related])
     return Calibration(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import io
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +15,17 @@ from mirage_guard.adapters.base import Adapter, Call, Reply
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import ProviderLimits, limits
 
-IN_PROCESS_LIMITS = ProviderLimits(max_bytes=limits.MAX_IMAGE_BYTES, max_side=limits.MAX_SIDE)
+IN_PROCESS_LIMITS = ProviderLimits(
+    ProviderLimits().media_types | {"image/bmp"}, max_bytes=sys.maxsize, max_side=limits.MAX_SIDE
+)
 _ASYNC_ONLY = "This function is async: use aask or astream."
 
 
 def pil_images(call: Call) -> list[Image.Image]:
     """RGB images, each decoded only if it is looked at."""
     images = [Image.open(io.BytesIO(file.data)) for file in call.images]
-    return [image if image.mode == "RGB" else image.convert("RGB") for image in images]
+    # Converting also drops the format "BMP", which a function might save in and send on.
+    return [i if i.mode == "RGB" and i.format != "BMP" else i.convert("RGB") for i in images]
 
 
 class FunctionAdapter(Adapter):

@@ -19,9 +19,11 @@ QUANTILES = np.linspace(0, 1, 1001)
 # Until a backend is measured, take it to be right about 19 times in 20.
 ASSUMED_VOTE_WEIGHTS = {"related": 3.0, "unrelated": -3.0, "blank": -3.0}
 
+_BUDGET_SPENT = 0.85
+"""The budget is a maximum and the quantiles are estimates, so some of it is kept back."""
 _REFUSED_WITHOUT_PROBE = 0.12
 """The part of the refusal budget that is spent without asking the provider."""
-_PROBED = 0.21
+_PROBED = 0.22
 """The share of good requests that may wait for a probe."""
 
 
@@ -45,7 +47,8 @@ class Calibration:
 
     def rule(self, max_false_refusals: float) -> Rule:
         unasked = _REFUSED_WITHOUT_PROBE * max_false_refusals
-        shares = unasked, max_false_refusals, max(unasked + _PROBED, max_false_refusals)
+        refused = _BUDGET_SPENT * max_false_refusals
+        shares = unasked, refused, max(unasked + _PROBED, refused)
         low, release, high = np.interp(shares, QUANTILES, self.related_scores).tolist()
         # A probe that could not change the outcome is not worth its cost.
         weights = [0.0, *self.vote_weights.values()]

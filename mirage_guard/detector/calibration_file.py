@@ -19,7 +19,7 @@ from mirage_guard.detector.examples import DATA
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.reader import Reader
 from mirage_guard.detector.reference import Reference
-from mirage_guard.detector.subject import SubjectHead
+from mirage_guard.detector.sentence_head import Basis, SentenceHead
 from mirage_guard.detector.topics import TopicModel
 from mirage_guard.errors import CalibrationError
 
@@ -32,7 +32,8 @@ _PARTS: dict[str, Any] = {
     "fusion.": Fusion,
     "reference.": Reference,
     "reader.": Reader,
-    "reader.head.": SubjectHead,
+    "reader.head.": SentenceHead,
+    "reader.head.basis.": Basis,
     "reader.topics.": TopicModel,
 }
 # Tables of embeddings are nearly all of the file, and lose nothing that matters in half precision.

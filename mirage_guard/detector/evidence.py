@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,14 +30,12 @@ class Evidence:
     ) -> dict[str, float]:
         return {
             **self.paper,
-            **subject_features(subject),
-            **topic_features(self.image, self.text, reader.head, reader.topics),
+            **subject.features,
+            **topic_features(
+                self.image, self.text, subject.topics, reader.topics, reader.head.families
+            ),
             **(reference_features(self.image, self.text, reference) if reference else {}),
         }
-
-
-def subject_features(subject: Subject) -> dict[str, float]:
-    return {"subject": subject.strength, "log_passages": math.log(len(subject.passages) or 1)}
 
 
 def gather(

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 DATA = Path(__file__).parent.parent / "data"
+SUBJECTLESS = ("general", "boilerplate")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Topic:
 
 @dataclass(frozen=True)
 class Example:
-    """`source` is a topic's name, or "general" or "boilerplate" for what assumes nothing."""
+    """`source` is a topic's name, or one of `SUBJECTLESS`."""
 
     text: str
     source: str
@@ -31,7 +32,7 @@ class Example:
 
     @property
     def names_subject(self) -> bool:
-        return self.source not in ("general", "boilerplate")
+        return self.source not in SUBJECTLESS
 
 
 @cache

@@ -13,6 +13,7 @@ import numpy as np
 from mirage_guard.cache import BatchCache
 from mirage_guard.detector.alignment import layer_curve, patch_scores
 from mirage_guard.detector.screening import Frame
+from mirage_guard.detector.sentence_head import Sentences
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.base import Encoder, ImageCode
 from mirage_guard.encoders.loading import load_encoder
@@ -50,6 +51,9 @@ class Observer:
         found = self._texts.fill({text: text for text in texts}, self._new_texts)
         return np.stack([found[text] for text in texts])
 
+    def sentences(self, texts: Sequence[str]) -> Sentences:
+        return Sentences(self.embed(texts), np.stack(self.worker.map(self._embed_words, texts)))
+
     def sight(self, pairs: Sequence[tuple[Frame, str]]) -> list[Sighting]:
         return self.worker.map(self._sight, pairs)
 
@@ -70,6 +74,9 @@ class Observer:
             return [row.copy() for row in self.encoder.embed_texts(batch).cpu().numpy()]
 
         return self._in_batches(embed, texts)
+
+    def _embed_words(self, texts: list[str]) -> list[Array]:
+        return list(self.encoder.embed_words(texts).cpu().numpy())
 
     def _sight(self, pairs: list[tuple[Frame, str]]) -> list[Sighting]:
         vectors = self.embed([text for _, text in pairs])

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mirage_guard.detector.vectors import Array, blend, dots, kernel, normalized, softmax
+from mirage_guard.detector.vectors import Array, blend, dots, normalized, softmax
 
 _TOP = 8
+_NEAR = 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Reference:
     def regression(self) -> Array:
         """Kernel ridge weights from a text to the direction of the image that it expects."""
         texts = self.text_side.directions
-        gram = kernel(texts @ texts.T) + 0.4 * np.eye(len(texts), dtype=np.float32)
+        gram = _kernel(texts @ texts.T) + 0.4 * np.eye(len(texts), dtype=np.float32)
         return np.linalg.solve(gram, self.image_side.directions)
 
 
@@ -55,7 +56,7 @@ def reference_features(image: Array, text: Array, reference: Reference) -> dict[
 
     usual_image = blend(softmax(15 * like_image), reference.images)
     usual_text = blend(softmax(15 * like_text), reference.texts)
-    expected = blend(kernel(like_text), reference.regression)
+    expected = blend(_kernel(like_text), reference.regression)
     features: dict[str, Any] = {
         **_rivals("images", cosine, dots(reference.images, text), like_image),
         **_rivals("texts", cosine, dots(reference.texts, image), like_text),
@@ -77,14 +78,19 @@ def reference_features(image: Array, text: Array, reference: Reference) -> dict[
 
 def _rivals(kind: str, cosine: float, rivals: Array, likeness: Array) -> dict[str, float]:
     """The pair's cosine against those that one side gets with the other side's rivals."""
-    nearest = np.argsort(likeness)[-_TOP:]
+    nearest = np.argsort(likeness)[-_NEAR:]
     return {
         f"{kind}_z": float((cosine - rivals.mean()) / (rivals.std() + 1e-9)),
         f"{kind}_spread": float(rivals.std()),
         f"{kind}_top_margin": float(cosine - np.sort(rivals)[-_TOP:].mean()),
         f"{kind}_near_margin": float(cosine - rivals[nearest].mean()),
+        f"{kind}_near_spread": float(rivals[nearest].std()),
         f"{kind}_familiarity": float(likeness[nearest].mean()),
     }
+
+
+def _kernel(cosines: Array) -> Array:
+    return np.exp(2 * (cosines - 1))
 
 
 def _together(text_logits: Array, image_logits: Array) -> float:

@@ -13,7 +13,7 @@ from mirage_guard import policy
 from mirage_guard.cache import BatchCache
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.calibration import Calibration
-from mirage_guard.detector.evidence import gather, subject_features
+from mirage_guard.detector.evidence import gather
 from mirage_guard.detector.observer import Observer, load_observer
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.reader import quick_reader
@@ -36,7 +36,7 @@ class Scorer:
                 f'and "{observer.name}" has other weights.'
             )
         self.observer, self.max_false_refusals = observer, max_false_refusals
-        self.reader = calibration.reader or quick_reader(observer.embed)
+        self.reader = calibration.reader or quick_reader(observer)
         self.calibration = replace(calibration, reader=self.reader)
         self.rule = calibration.rule(max_false_refusals)
         self._subjects: BatchCache[tuple[Question, Subject]] = BatchCache(
@@ -49,7 +49,7 @@ class Scorer:
         return Scorer(observer, self.calibration, self.max_false_refusals)
 
     def subjects(self, questions: Sequence[Question]) -> list[Subject]:
-        embed, fits = self.observer.embed, self.observer.encoder.fits
+        embed, fits = self.observer.sentences, self.observer.encoder.fits
 
         def read(new: list[Question]) -> list[tuple[Question, Subject]]:
             return list(zip(new, find_subjects(new, self.reader.head, embed, fits), strict=True))
@@ -108,7 +108,7 @@ def _pass(frames: list[Frame], subject: Subject) -> Assessment:
     # The image was not scored, so the confidence is that of the prompt being general.
     verdict = policy.verdict_for(Label.RELATED, Reason.GENERAL_PROMPT, subject.p_general)
     shown = [frame for frame in frames if not frame.blankness.is_blank]
-    features = shown[0].features | subject_features(subject)
+    features = shown[0].features | subject.features
     images = image_results(frames, dict.fromkeys(shown, verdict))
     return Assessment(replace(verdict, features=features, images=images))
 

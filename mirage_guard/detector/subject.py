@@ -7,41 +7,52 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+import numpy as np
+
 from mirage_guard.detector.passages import readable, split_passages
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.vectors import Array, dots, kernel, normalized
+from mirage_guard.detector.sentence_head import Reading, SentenceHead, Sentences
+from mirage_guard.detector.vectors import Array
 from mirage_guard.policy import probability
 
 MAX_PASSAGES = 256
+_GENERAL_BELOW = -0.15
+"""Low on purpose: a doubtful prompt goes on to the fusion, which knows its strength."""
 
-Embed = Callable[[Sequence[str]], Array]
 Fits = Callable[[str], bool]
 
 
-@dataclass(frozen=True)
-class SubjectHead:
-    """Kernel regression from a sentence's embedding to +1 (names a subject) or -1 (does not)."""
-
-    mean: Array
-    centres: Array
-    weights: Array
-
-    def nearness(self, text: Array) -> Array:
-        return kernel(dots(self.centres, normalized(text - self.mean)))
-
-    def scores(self, texts: Array) -> list[float]:
-        return [float(dots(self.weights, self.nearness(text))) for text in texts]
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Subject:
-    """`text` is what gets judged. `strength` is about 1 for a plain subject, -1 for none."""
+    """The `chosen` passages are what gets judged. The numbers are those of `Reading`."""
 
-    text: str = field(repr=False)
-    strength: float
-    passages: tuple[str, ...] = field(repr=False)
+    passages: tuple[str, ...] = ()
+    chosen: tuple[int, ...] = ()
     declared: bool = False
     """It came from `expect`, so it is a subject whatever it looks like."""
+    strength: float = -1.0
+    specificity: float = 0.0
+    topics: Array = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def of(
+        cls, passages: Sequence[str], chosen: Sequence[int], reading: Reading, declared: bool
+    ) -> Subject:
+        places = sorted(chosen)
+        shares = reading.topics[places].mean(axis=0).clip(1e-3) ** 2
+        strength = float(reading.strength.max())
+        return cls(
+            tuple(passages),
+            tuple(places),
+            declared,
+            strength=max(strength, 1.0) if declared else strength,
+            specificity=float(reading.specificity[places].mean()),
+            topics=shares / shares.sum(),
+        )
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.passages[place] for place in self.chosen)
 
     @property
     def partial(self) -> bool:
@@ -50,44 +61,52 @@ class Subject:
 
     @property
     def p_general(self) -> float:
-        return probability(4 * (general_below(len(self.passages)) - self.strength))
+        # Among many sentences, one looks a little like a subject by chance, so the bar rises.
+        bar = _GENERAL_BELOW + 0.08 * math.log(min(len(self.passages), 20) or 1)
+        return probability(6 * (bar - self.strength))
 
     @property
     def is_general(self) -> bool:
-        return not self.declared and self.strength < general_below(len(self.passages))
+        return self.p_general > 0.5
 
-
-def general_below(passages: int) -> float:
-    """Among many sentences one will look a little like a subject by chance, so the bar rises."""
-    return min(0.0 + 0.15 * math.log(max(passages, 1)), 0.5)
+    @property
+    def features(self) -> dict[str, float]:
+        return {
+            "subject": self.strength,
+            "specificity": self.specificity,
+            "log_passages": math.log(len(self.passages) or 1),
+        }
 
 
 def find_subjects(
-    questions: Sequence[Question], head: SubjectHead, embed: Embed, fits: Fits
+    questions: Sequence[Question],
+    head: SentenceHead,
+    embed: Callable[[Sequence[str]], Sentences],
+    fits: Fits,
 ) -> list[Subject]:
     cut = [list(islice(_passages(question, fits), MAX_PASSAGES + 1)) for question in questions]
-    distinct = list(dict.fromkeys(passage for passages in cut for passage in passages))
-    score = dict(zip(distinct, head.scores(embed(distinct)), strict=True)) if distinct else {}
-    return [
-        _choose(passages, [score[p] for p in passages], question.expect is not None, fits)
-        for question, passages in zip(questions, cut, strict=True)
-    ]
+    if not any(cut):
+        return [Subject()] * len(questions)
+    # All at once, so that a GPU gets a batch.
+    reading = head.read(embed([passage for passages in cut for passage in passages]))
+    subjects, start = [], 0
+    for question, passages in zip(questions, cut, strict=True):
+        own = Reading(*(rows[start : start + len(passages)] for rows in vars(reading).values()))
+        start += len(passages)
+        declared = question.expect is not None
+        subjects.append(_choose(passages, own, declared, fits) if passages else Subject())
+    return subjects
 
 
-def _choose(passages: list[str], scores: list[float], declared: bool, fits: Fits) -> Subject:
-    if not passages:
-        return Subject("", -1.0, ())
-    best_first = sorted(range(len(passages)), key=lambda place: -scores[place])
-    strength = scores[best_first[0]]
-
-    # The strongest passage, with as many of its peers as the encoder can read beside it.
-    chosen = best_first[:1]
-    for place in best_first[1:8]:
+def _choose(passages: list[str], reading: Reading, declared: bool, fits: Fits) -> Subject:
+    """The strongest passage, with as many of its peers as the encoder can read beside it."""
+    best, *others = np.argsort(-reading.strength, kind="stable")[:8].tolist()
+    chosen, peer = [best], max(0.0, reading.strength[best] / 3)
+    for place in others:
         joined = " ".join(passages[i] for i in sorted([*chosen, place]))
-        if (declared or scores[place] > max(0.0, strength / 3)) and readable(joined, fits):
+        if (declared or reading.strength[place] > peer) and readable(joined, fits):
             chosen.append(place)
-    text = " ".join(passages[place] for place in sorted(chosen))
-    return Subject(text, max(strength, 1.0) if declared else strength, tuple(passages), declared)
+    return Subject.of(passages, chosen, reading, declared)
 
 
 def _passages(question: Question, fits: Fits) -> Iterator[str]:

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mirage_guard.detector.subject import SubjectHead
 from mirage_guard.detector.vectors import Array, blend, dots, softmax
 
-FAMILIES = ("scan", "page", "figure", "photo")
+FAMILIES = ("scan", "clinical", "page", "figure", "screen", "photo", "art")
+_WELL_KNOWN = ("scan", "page", "figure", "photo")
+"""The families that the fusion has seen enough images of to treat each in its own way."""
 _SHARPNESS = 2.5
 
 
 @dataclass(frozen=True)
 class TopicModel:
-    weights: Array
-    """(centres, topics): from a text's nearness to the subject head's centres, to its topic."""
     captions: Array
     """(captions, dim): what the topics' images look like."""
     caption_topics: Array
@@ -26,15 +25,8 @@ class TopicModel:
     """(topics, topics): 1 where a prompt of the row suits an image of the column."""
     kin: Array
     """The same, with whole families counted in."""
-    families: Array
-    """(topics, FAMILIES), one-hot."""
     prompts: Array
     """(prompts, dim): specific prompts on all topics, which show how an image scores by chance."""
-
-    def of_text(self, nearness: Array) -> Array:
-        shares = blend(nearness, self.weights).clip(1e-3) ** 2
-        topics: Array = shares / shares.sum()
-        return topics
 
     def of_image(self, image: Array) -> Array:
         cosines = dots(self.captions, image)
@@ -42,12 +34,13 @@ class TopicModel:
 
 
 def topic_features(
-    image: Array, text: Array, head: SubjectHead, model: TopicModel
+    image: Array, text: Array, asked: Array, model: TopicModel, families: Array
 ) -> dict[str, float]:
-    asked, shown = model.of_text(head.nearness(text)), model.of_image(image)
+    """`asked` is the text's share of each topic."""
+    shown = model.of_image(image)
     cosine, others = float(dots(image, text)), dots(model.prompts, image)
     spread = float(others.std()) + 1e-9
-    similar = np.argsort(dots(model.prompts - head.mean, text - head.mean))[-10:]
+    similar = np.argsort(dots(model.prompts, text - model.prompts.mean(axis=0)))[-10:]
     features = {
         "topic_same": math.log(asked @ shown + 0.003),
         "topic_suits": math.log(blend(asked, model.suits) @ shown + 0.01),
@@ -59,6 +52,6 @@ def topic_features(
         "caption_margin": (cosine - dots(model.captions, image).max()) / spread,
     }
     for side, topics in (("asks", asked), ("shows", shown)):
-        shares = blend(topics, model.families)
-        features |= {f"{side}_{name}": share for name, share in zip(FAMILIES, shares, strict=True)}
+        shares = blend(topics, families)
+        features |= {f"{side}_{name}": shares[FAMILIES.index(name)] for name in _WELL_KNOWN}
     return {name: float(value) for name, value in features.items()}

@@ -31,8 +31,3 @@ def blend(weights: Array, rows: Array) -> Array:
     """`weights @ rows`, likewise."""
     mixed: Array = np.einsum("r,rd->d", weights, rows)
     return mixed
-
-
-def kernel(cosines: Array) -> Array:
-    """The Gaussian kernel of unit vectors, wide enough that paraphrases overlap."""
-    return np.exp(2 * (cosines - 1))

@@ -34,12 +34,19 @@ class Encoder(Protocol):
     def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
         """Unit float32 vectors, one row a text."""
 
+    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
+        """`mean_word` of each text's token vectors, one row a text. Runs no tower."""
+
     def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
         """One pass through the image tower, with every layer read out."""
 
 
 def unit(vectors: torch.Tensor) -> torch.Tensor:
     return vectors.div(torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_min_(1e-6))
+
+
+def mean_word(tokens: torch.Tensor) -> torch.Tensor:
+    return unit(unit(tokens.float()).sum(dim=0))
 
 
 def image_codes(embeddings: torch.Tensor, patches: torch.Tensor) -> list[ImageCode]:

@@ -45,6 +45,9 @@ class ClipEncoder:
         last = self._text.last_layer(tokens, causal=True)[range(len(rows)), ends]
         return unit(self._text_projection(self._text_norm(last)).float())
 
+    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
+        return self._text.mean_words(self._tokens.ids(texts))
+
     def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
         patches = self._embed(self.preprocess(images, self.runtime))
         tokens = torch.cat([self._class_token.expand(len(images), 1, -1), patches], dim=1)

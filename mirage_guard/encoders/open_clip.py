@@ -10,7 +10,7 @@ import torch
 from open_clip.transformer import TextTransformer, VisionTransformer
 from PIL import Image
 
-from mirage_guard.encoders.base import ImageCode, fingerprint_of, image_codes, unit
+from mirage_guard.encoders.base import ImageCode, fingerprint_of, image_codes, mean_word, unit
 from mirage_guard.encoders.pixels import Preprocess
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.errors import EncoderError
@@ -59,6 +59,15 @@ class OpenClipEncoder:
         if causal and tower.pool_type == "argmax" and tower.cls_emb is None:
             ids = ids[:, : int(ids.argmax(dim=1).max()) + 1]  # nothing after the end token matters
         return unit(self._model.encode_text(ids.to(self.runtime.device)).float())
+
+    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
+        tables = [
+            part for part in self._model.text.modules() if isinstance(part, torch.nn.Embedding)
+        ]
+        vocabulary = max(tables, key=lambda table: table.num_embeddings).weight
+        padding = self._tokenizer([""])[0, -1]
+        rows = self._tokenizer(list(texts))
+        return torch.stack([mean_word(vocabulary[ids[ids != padding]]) for ids in rows])
 
     def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
         pixels = self.preprocess(images, self.runtime)

@@ -42,6 +42,9 @@ class SiglipEncoder:
         last = self._text.last_layer(tokens)[:, -1]
         return unit(self._text_head(self._text_norm(last)).float())
 
+    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
+        return self._text.mean_words(self._tokens.ids(texts))
+
     def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
         tokens = self._embed(self.preprocess(images, self.runtime)) + self._vision.positions
         layers = self._vision.every_layer(tokens)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from mirage_guard.encoders.base import mean_word
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.linear import Layer, linear
 from mirage_guard.encoders.runtime import Runtime
@@ -62,8 +63,14 @@ class Tower:
 
     def embed_tokens(self, rows: list[list[int]], length: int, pad: int) -> torch.Tensor:
         ids = torch.tensor([row + [pad] * (length - len(row)) for row in rows])
-        words = self.checkpoint.rows(f"{self.prefix}.embeddings.token_embedding.weight", ids)
-        return self.runtime.place(words) + self.positions[:length]
+        return self.runtime.place(self._vectors(ids)) + self.positions[:length]
+
+    def mean_words(self, rows: list[list[int]]) -> torch.Tensor:
+        # Without the end token, which every text has.
+        return torch.stack([mean_word(self._vectors(torch.tensor(row))[:-1]) for row in rows])
+
+    def _vectors(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.checkpoint.rows(f"{self.prefix}.embeddings.token_embedding.weight", ids)
 
     def every_layer(self, tokens: torch.Tensor) -> torch.Tensor:
         """Each block's output, as (batch, layers, tokens, width)."""

@@ -20,7 +20,8 @@ from mirage_guard.errors import CalibrationError
 from mirage_guard.evaluation.cache import with_disk_cache
 from mirage_guard.evaluation.evaluate import as_records
 from mirage_guard.evaluation.fitting import held_out
-from mirage_guard.evaluation.fitting.fit import Curriculum, Fit, adapt, fit_from_nothing, is_fresh
+from mirage_guard.evaluation.fitting.curriculum import Curriculum
+from mirage_guard.evaluation.fitting.fit import Fit, adapt, fit_from_nothing, is_fresh
 from mirage_guard.evaluation.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.evaluation.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
 from mirage_guard.evaluation.metrics import Outcome, auroc, measure

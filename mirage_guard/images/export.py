@@ -16,11 +16,12 @@ from mirage_guard.errors import LimitError, UsageError
 THUMBNAIL_SIDE = 768
 _STRIP_THUMBNAIL = (256, 2048)  # A long screenshot keeps this width, up to this length.
 _ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "image/bmp": ("BMP", {}),  # For backends in this process, where compression only costs time.
     "image/png": ("PNG", {"compress_level": 3}),
     "image/jpeg": ("JPEG", {"quality": 95, "subsampling": 0}),
     "image/webp": ("WEBP", {"quality": 95}),
 }
-_MAX_ENCODER_SIDE = 16383  # WebP's, the smallest of the three.
+_MAX_ENCODER_SIDE = 16383  # WebP's, the smallest of them.
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +47,7 @@ class ImageFile:
 class ProviderLimits:
     """What a provider takes for one image. `max_bytes` counts bytes before base64."""
 
-    media_types: frozenset[str] = frozenset(_ENCODERS)
+    media_types: frozenset[str] = frozenset(_ENCODERS) - {"image/bmp"}
     max_bytes: int = 20_000_000
     max_side: int = 8000
 

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,3 +57,13 @@ def test_every_topic_has_examples_and_suits_known_ones():
     assert {example.source for example in examples() if example.names_subject} == names
     known = names | {topic.family for topic in topics()}
     assert {suited for topic in topics() for suited in topic.suits} <= known
+
+
+def test_subjects_are_found_in_prompts_that_the_head_was_not_fitted_on(detector):
+    lines = Path(__file__).with_name("templates.jsonl").read_text("utf-8").splitlines()
+    rows = [json.loads(line) for line in lines]
+    subjects = detector.scorer.subjects([Question.of(row["prompt"]) for row in rows])
+    general = [s.is_general for s, row in zip(subjects, rows, strict=True) if not row["topic"]]
+    specific = [s.is_general for s, row in zip(subjects, rows, strict=True) if row["topic"]]
+    assert sum(general) >= 0.75 * len(general)
+    assert sum(specific) <= 0.1 * len(specific)

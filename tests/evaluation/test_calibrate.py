@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from mirage_guard import Detector, Label
 from mirage_guard.errors import CalibrationError
 from mirage_guard.evaluation import Record, calibrate, calibrating, evaluate, four_conditions
-from mirage_guard.evaluation.fitting import boosting, fit
+from mirage_guard.evaluation.fitting import boosting, curriculum
 from mirage_guard.evaluation.fitting.thresholds import vote_weights
 from mirage_guard.testing import FakeVLM
 from training.drawn import draw_samples
@@ -77,7 +77,7 @@ def test_another_encoder_gets_a_fusion_of_its_own(
     tiny_open_clip, samples, cache, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(calibrating, "_ENOUGH_FOR_A_NEW_FIT", 20)
-    monkeypatch.setattr(fit, "_CENTRES", 64)
+    monkeypatch.setattr(curriculum, "_CENTRES", 64)
     # Labels that random weights can learn: one question is always good, and another never.
     records = [
         Record(sample.images, f"Read the {word} on receipt {number}", label=label)
@@ -110,6 +110,8 @@ def test_the_exported_fusion_scores_as_its_libraries_do():
     standard = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
     margin = LogisticRegression(C=0.3).fit(standard, related).decision_function(standard)
     data = xgboost.DMatrix(rows, related, base_margin=margin)
-    expected = xgboost.train(boosting._BOOSTING, data, 150).predict(data, output_margin=True)
+    expected = xgboost.train(boosting._BOOSTING, data, boosting._TREES).predict(
+        data, output_margin=True
+    )
     scores = [fusion.score(dict(zip("abcd", row, strict=True))) for row in rows]
     assert scores == pytest.approx(expected, abs=1e-3)

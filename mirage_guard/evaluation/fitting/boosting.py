@@ -14,12 +14,12 @@ from sklearn.linear_model import LogisticRegression
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.vectors import Array
 
-_DEPTH = 3
-_TREES = 150
+_DEPTH = 4
+_TREES = 200
 _BOOSTING = {
     "objective": "binary:logistic",
     "max_depth": _DEPTH,
-    "eta": 0.05,
+    "eta": 0.06,
     "subsample": 0.8,
     "colsample_bytree": 0.5,
     "min_child_weight": 10,

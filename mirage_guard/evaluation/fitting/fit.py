@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
-from mirage_guard.detector.examples import Example, examples
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.observer import Observer
-from mirage_guard.detector.reader import Reader, fit_head, fit_reader
-from mirage_guard.detector.vectors import Array, normalized
+from mirage_guard.detector.vectors import Array
 from mirage_guard.evaluation.fitting import held_out
 from mirage_guard.evaluation.fitting.boosting import fit_fusion
-from mirage_guard.evaluation.fitting.clusters import GoodPairs, cluster, cluster_means
-from mirage_guard.evaluation.fitting.held_out import Blind, Features, Without, held_out_features
+from mirage_guard.evaluation.fitting.clusters import GoodPairs
+from mirage_guard.evaluation.fitting.curriculum import Curriculum
+from mirage_guard.evaluation.fitting.held_out import Blind, Features, held_out_features
 from mirage_guard.evaluation.fitting.samples import FOLDS, Sample, balanced_weights, label_trust
 from mirage_guard.evaluation.fitting.thresholds import score_quantiles, updated_quantiles
 from mirage_guard.evaluation.progress import Progress
 
-_CENTRES = 1536
 _RELATED_WEIGHT = 1.5
+_MADE_UP_WEIGHT = 0.4
+_UNUSED = ("patch_variance_cv", "spectral_flatness")
+"""These tell data sets apart, and made results on held-out ones worse."""
 _UNFAMILIAR_SHARE = 0.25
 """How much of the refusal budget is reckoned on kinds of image that the fit has not met."""
 
@@ -34,39 +35,6 @@ class Fit:
 
     calibration: Calibration
     scores: Array
-
-
-class Curriculum:
-    """The example sentences, embedded, with centres that every reader made from them shares."""
-
-    def __init__(self, observer: Observer, progress: Progress) -> None:
-        texts, rows = [example.text for example in examples()], []
-        for start in range(0, len(texts), 64):
-            rows.append(observer.embed(texts[start : start + 64]))
-            progress("Reading example prompts", start + len(rows[-1]), len(texts))
-        vectors = np.concatenate(rows)
-        self._known = dict(zip(texts, vectors, strict=True))
-        self._observer = observer
-        labels = cluster(normalized(vectors - vectors.mean(axis=0)), _CENTRES)
-        self._centres = cluster_means(vectors, labels)
-
-    def reader(self, sentences: Sequence[Example]) -> Reader:
-        return fit_reader(sentences, self._embed, self._centres)
-
-    def with_questions(
-        self, reader: Reader, sentences: Sequence[Example], samples: Sequence[Sample]
-    ) -> Reader:
-        """Good pairs' questions teach the head too, unless it is sure that they are general."""
-        taught = {s.subject.text: s.frames[0].text for s in samples if s.subject.strength > -0.5}
-        vectors = np.stack([*(self._known[s.text] for s in sentences), *taught.values()])
-        specific = [sentence.names_subject for sentence in sentences] + [True] * len(taught)
-        return replace(
-            reader, head=fit_head(reader.head.mean, reader.head.centres, vectors, specific)
-        )
-
-    def _embed(self, texts: Sequence[str]) -> Array:
-        known = all(text in self._known for text in texts)
-        return np.stack([self._known[t] for t in texts]) if known else self._observer.embed(texts)
 
 
 def fit_from_nothing(
@@ -82,20 +50,14 @@ def fit_from_nothing(
     """
     everything = [*samples, *made_up]
     asked = {passage for sample in everything for passage in sample.subject.passages}
-    unasked = [example for example in examples() if example.text not in asked]
-    naive, good = curriculum.reader(unasked), [sample for sample in samples if sample.related]
-    pairs = GoodPairs(everything)
-
-    def reader_without(hidden: Without) -> Reader:
-        return curriculum.with_questions(naive, unasked, [s for s in good if not hidden(s)])
-
+    good, pairs = [sample for sample in samples if sample.related], GoodPairs(everything)
+    reader_without = curriculum.readers(samples, unseen=asked)
     several_domains = len({sample.record.domain for sample in good}) > 1
     views = [
         held_out_features(everything, blind, reader_without, pairs.reference, progress)
         for blind in (Blind.to_itself, Blind.to_its_domain)[: 1 + several_domains]
     ]
-    names = list(next(frames for frames in views[0] if frames)[0])
-    fusion, scores = cross_validated_fusion(everything, views, names)
+    fusion, scores = cross_validated_fusion(samples, made_up, views, _UNUSED)
     shares = [1 - _UNFAMILIAR_SHARE, _UNFAMILIAR_SHARE][: len(views)]
     related = np.flatnonzero([sample.related for sample in samples])
     quantiles = score_quantiles(
@@ -105,7 +67,7 @@ def fit_from_nothing(
     calibration = Calibration(
         encoder=observer.name,
         fingerprint=observer.encoder.fingerprint,
-        reader=curriculum.with_questions(curriculum.reader(examples()), examples(), good),
+        reader=curriculum.readers(samples)(lambda _: False),
         reference=pairs.reference(),
         fusion=fusion,
         related_scores=quantiles,
@@ -144,15 +106,21 @@ def is_fresh(samples: Sequence[Sample], base: Calibration) -> NDArray[np.bool_]:
 
 
 def cross_validated_fusion(
-    samples: Sequence[Sample], views: Sequence[Sequence[Features]], names: Sequence[str]
+    real: Sequence[Sample],
+    made_up: Sequence[Sample],
+    views: Sequence[Sequence[Features]],
+    unused: Container[str],
 ) -> tuple[Fusion, Array]:
-    """The fusion of all the data, and held-out scores as (views, samples)."""
+    """The fusion of all the data, and held-out scores as (views, real then made-up samples)."""
+    samples = [*real, *made_up]
+    names = [name for name in next(filter(None, views[0]))[0] if name not in unused]
     rows, places = held_out.as_rows([frames for view in views for frames in view], names)
     owners = places % len(samples)
     related = np.array([sample.related for sample in samples])
-    weights = (
-        balanced_weights(samples) * label_trust(samples) * np.where(related, _RELATED_WEIGHT, 1)
-    )
+    # A doubted swap still counts by half: it may be answerable, but it is not the intended image.
+    weights = balanced_weights(samples) * (1 + label_trust(samples)) / 2
+    weights[related] *= _RELATED_WEIGHT
+    weights[len(real) :] *= _MADE_UP_WEIGHT
     row_weights = weights[owners] / np.bincount(places)[places] / len(views)
     folds = np.array([sample.question_fold for sample in samples])
 

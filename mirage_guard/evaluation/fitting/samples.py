@@ -14,7 +14,8 @@ from mirage_guard.detector.observer import Observer
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.reader import Reader
 from mirage_guard.detector.screening import Screen
-from mirage_guard.detector.subject import Subject, SubjectHead, find_subjects
+from mirage_guard.detector.sentence_head import SentenceHead, Sentences
+from mirage_guard.detector.subject import Subject, find_subjects
 from mirage_guard.detector.vectors import Array
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import IN_DOMAIN, Record
@@ -32,7 +33,7 @@ class Sample:
 
     record: Record
     subject: Subject
-    passages: Array
+    passages: Sentences
     frames: list[Evidence]
     image_hashes: list[int]
     question_fold: int = 0
@@ -46,8 +47,10 @@ class Sample:
     def fold(self) -> int:
         return min(self.image_hashes) % FOLDS
 
-    def subject_under(self, head: SubjectHead) -> Subject:
-        return replace(self.subject, strength=max(head.scores(self.passages)))
+    def subject_under(self, head: SentenceHead) -> Subject:
+        return Subject.of(
+            self.subject.passages, self.subject.chosen, head.read(self.passages), False
+        )
 
 
 def encode(
@@ -66,13 +69,15 @@ def encode(
         if not (frames := [frame for frame in frames if not frame.blankness.is_blank]):
             continue
         questions = [Question.of(record.question, record.options) for record in same_image]
-        subjects = find_subjects(questions, reader.head, observer.embed, observer.encoder.fits)
+        subjects = find_subjects(questions, reader.head, observer.sentences, observer.encoder.fits)
         asked = [pair for pair in zip(same_image, subjects, strict=True) if pair[1].text]
         pairs = [(frame, subject.text) for _, subject in asked for frame in frames]
         evidence = iter(gather(pairs, observer, reader.routing))
         hashes = [int.from_bytes(frame.picture.key[:4]) for frame in frames]
         samples += [
-            Sample(record, s, observer.embed(s.passages), [next(evidence) for _ in frames], hashes)
+            Sample(
+                record, s, observer.sentences(s.passages), [next(evidence) for _ in frames], hashes
+            )
             for record, s in asked
         ]
 
