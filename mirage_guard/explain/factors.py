@@ -12,9 +12,10 @@ OTHER = "Other"
 _FACTORS = {
     "The kind of question": (
         "subject",
+        "specificity",
         "log_passages",
         "topic_certainty",
-        "images_spread",
+        "images_*spread",
         "texts_familiarity",
         "expected_strength",
         "asks_*",
@@ -27,7 +28,7 @@ _FACTORS = {
         "grey_std",
         "patch_variance_cv",
         "spectral_flatness",
-        "texts_spread",
+        "texts_*spread",
         "images_familiarity",
         "shows_*",
     ),
