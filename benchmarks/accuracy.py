@@ -1,4 +1,4 @@
-"""`python -m benchmarks.accuracy STUDY CORPUS`: what `mirage-guard evaluate` alone does not show."""
+"""`python -m benchmarks.accuracy STUDY CORPUS`: what `mirage-guard evaluate` does not show."""
 
 from __future__ import annotations
 

@@ -30,10 +30,10 @@ class Screen:
 
 
 def screen(pairs: str, out: str) -> None:
-    resources = ray.cluster_resources()  # type: ignore[no-untyped-call]
+    resources = ray.cluster_resources()
     gpus = int(resources.get("GPU", 0))
     ray.data.read_csv(pairs).map_batches(
-        Screen,  # type: ignore[arg-type]
+        Screen,
         batch_size=64,
         batch_format="pandas",
         # Some cores stay free, for reading and writing.

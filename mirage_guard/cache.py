@@ -28,7 +28,7 @@ class BatchCache(Generic[Value]):
         if missing:
             fresh = dict(zip(missing, compute([sources[key] for key in missing]), strict=True))
             with self._lock:
-                self._values.update(fresh)
+                self._values.update(fresh.items())
             found |= fresh
         return found
 

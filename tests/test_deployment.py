@@ -59,7 +59,7 @@ def test_ray_screens_a_table(detector, drawings, tmp_path):
         "question": [FITTING, CLASHING, FITTING],
     }
     pandas.DataFrame(rows).to_csv(tmp_path / "pairs.csv", index=False)
-    # Without this file Ray asks the clouds' metadata addresses where it is, even with statistics off.
+    # Without this file Ray asks the clouds' metadata addresses, even with statistics off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     on_loopback = {
         "HOME": str(tmp_path),

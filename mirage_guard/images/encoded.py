@@ -96,7 +96,7 @@ class EncodedReader:
 class _LargeTiff(TiffImagePlugin.TiffImageFile):
     def load_prepare(self) -> None:
         # Pillow applies its own pixel limit only when it has to allocate the page itself.
-        if self._im is None:
+        if self._im is None and self._tile_size:
             self.im = Image.new(self.mode, self._tile_size, None).im
         super().load_prepare()
 

@@ -130,7 +130,7 @@ def cross_validated_fusion(
     scores = np.zeros((len(views), len(samples)))
     for fold in range(FOLDS):
         fusion = fitted(folds[owners] != fold)
-        for place in np.flatnonzero(folds == fold):
+        for place in np.flatnonzero(folds == fold).tolist():
             scores[:, place] = [held_out.score(view[place], fusion) for view in views]
     return fitted(np.ones(len(rows), dtype=bool)), scores
 
