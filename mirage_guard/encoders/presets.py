@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
 _SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer_config.json")
 _FILES = (*_SETTINGS_FILES, "tokenizer.json", "model.safetensors")
@@ -38,12 +38,18 @@ def preset_for(name: str) -> Preset:
 def download(preset: Preset, folder: Path | None = None) -> Path:
     """The folder of a transformers checkpoint: `folder` if given, else the Hugging Face cache's."""
     if preset.revision:
-        # File by file: once cached, a pinned file is found without any request.
-        for file in _FILES:
-            path = hf_hub_download(preset.source, file, revision=preset.revision, local_dir=folder)
-        return Path(path).parent
+        paths = [_pinned_file(preset, file, folder) for file in _FILES]
+        return paths[0].parent
     for weights in ("model*.safetensors", "pytorch_model.bin"):
         found = Path(snapshot_download(preset.source, allow_patterns=[*_FILES, weights]))
         if any(found.glob(weights)):
             break
     return found
+
+
+def _pinned_file(preset: Preset, file: str, folder: Path | None) -> Path:
+    # The hub's own download makes a telemetry request even for a file that it has.
+    cached = try_to_load_from_cache(preset.source, file, revision=preset.revision)
+    if isinstance(cached, str) and folder is None:
+        return Path(cached)
+    return Path(hf_hub_download(preset.source, file, revision=preset.revision, local_dir=folder))

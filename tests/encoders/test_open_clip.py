@@ -91,9 +91,12 @@ def test_the_paper_preset_asks_for_the_published_weights(tiny_open_clip, monkeyp
     assert open_clip.get_pretrained_cfg(*asked[0])
 
 
-@pytest.mark.parametrize("pool", ["", "avg", "map"])
-def test_timm_towers_are_read_out_through_their_own_head(pool, drawings):
-    vision = {"timm_model_name": "test_vit", "timm_pool": pool, "image_size": 160}
+@pytest.mark.parametrize(
+    ("name", "pool", "layers"),
+    [("test_vit", "", 6), ("test_vit", "avg", 6), ("test_vit3", "map", 9)],
+)
+def test_timm_towers_are_read_out_through_their_own_head(name, pool, layers, drawings):
+    vision = {"timm_model_name": name, "timm_pool": pool, "image_size": 160}
     model = open_clip.CustomTextCLIP(32, vision, {"width": 32, "heads": 2, "layers": 1}).eval()
     settings = {"mean": [0.5] * 3, "std": [0.5] * 3, "interpolation": "bicubic"}
     model.visual.preprocess_cfg = {"size": 160, "resize_mode": "squash", **settings}
@@ -103,7 +106,7 @@ def test_timm_towers_are_read_out_through_their_own_head(pool, drawings):
 
     whole = model.encode_image(encoder.preprocess([drawings["form"]], Runtime()), normalize=True)
     assert torch.allclose(code.embedding, whole[0], atol=1e-5)
-    assert code.patches.shape == (6, 100, 32)
+    assert code.patches.shape == (layers, 100, 32)
     assert torch.allclose(code.patches.norm(dim=-1), torch.tensor(1.0), atol=1e-5)
 
 
