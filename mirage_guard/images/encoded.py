@@ -6,7 +6,7 @@ import io
 import itertools
 from collections.abc import Iterator, Sequence
 
-from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin
 from PIL.ImageFile import ImageFile as PillowFile
 
 from mirage_guard.errors import require
@@ -43,17 +43,13 @@ class EncodedReader:
         yield self._data
 
     def open(self) -> PillowFile:
-        """Parse the header. `Image.open` would apply Pillow's process-wide pixel limit."""
+        """Parse the header."""
         stream = io.BytesIO(self._data)
         image: PillowFile
         if self.kind == "HEIC":
             image = require("pillow_heif", "heic").HeifImageFile(stream)
         elif self.kind == "JPEG":  # Not the factory: a phone's extra MPO frames are no pages.
             image = JpegImagePlugin.JpegImageFile(stream)
-        elif self.kind == "PNG":
-            image = PngImagePlugin.PngImageFile(stream)
-        elif self.kind == "TIFF":
-            image = _LargeTiff(stream)
         else:
             image = Image.OPEN[self.kind][0](stream, "")
         limits.check_size(*image.size)
@@ -91,14 +87,6 @@ class EncodedReader:
         count = getattr(image, "n_frames", 1)
         limits.check_animation(*image.size, count)
         return spread(count)
-
-
-class _LargeTiff(TiffImagePlugin.TiffImageFile):
-    def load_prepare(self) -> None:
-        # Pillow applies its own pixel limit only when it has to allocate the page itself.
-        if self._im is None and self._tile_size:
-            self.im = Image.new(self.mode, self._tile_size, None).im
-        super().load_prepare()
 
 
 def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:

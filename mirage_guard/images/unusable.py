@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from PIL import Image
-
-from mirage_guard.errors import LimitError, MirageGuardError, MissingExtraError
+from mirage_guard.errors import MirageGuardError, MissingExtraError
+from mirage_guard.images.pillow_limit import our_pixel_limit
 
 Cause = Literal["missing", "undecodable", "needs_extra", "unfetchable", "unseen"]
 
@@ -28,12 +27,11 @@ class UnusableImage(MirageGuardError):
 def decoding(kind: str) -> Iterator[None]:
     """Turn whatever a decoder raises into one of our errors."""
     try:
-        yield
+        with our_pixel_limit():
+            yield
     except MissingExtraError as error:
         raise UnusableImage(f"The image is a {kind} file. {error}", "needs_extra") from None
     except (MirageGuardError, MemoryError):
         raise
-    except Image.DecompressionBombError:
-        raise LimitError(f"The {kind} image has more pixels than Pillow will decode.") from None
     except Exception:  # Decoders raise a dozen types, and their messages can quote the file.
         raise UnusableImage(f"The {kind} image is damaged or cut short.", "undecodable") from None

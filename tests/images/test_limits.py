@@ -103,12 +103,13 @@ def test_the_prompt_limit_counts_bytes():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "GIF"])
-def test_pillows_own_limit_is_neither_applied_nor_changed(kind, monkeypatch):
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PCX"])
+def test_pillows_own_limit_holds_for_the_host_and_not_for_us(kind, monkeypatch):
     data = saved(scene(), kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert distance(seen(data), scene()) < 3
-    assert Image.MAX_IMAGE_PIXELS == 100
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(data))
 
 
 UNDER_A_CAP = """
