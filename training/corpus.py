@@ -30,6 +30,7 @@ def read_samples(corpus: Path, split: str) -> list[Record]:
             domain=row["domain"],
             lang=row["lang"],
             id=row["id"],
+            answer=row["answer"],
         )
         for row in rows
         if row["split"] == split
