@@ -21,9 +21,9 @@ ASSUMED_VOTE_WEIGHTS = {"related": 3.0, "unrelated": -3.0, "blank": -3.0}
 
 _BUDGET_SPENT = 0.85
 """The budget is a maximum and the quantiles are estimates, so some of it is kept back."""
-_REFUSED_WITHOUT_PROBE = 0.12
+_REFUSED_WITHOUT_PROBE = 0.06
 """The part of the refusal budget that is spent without asking the provider."""
-_PROBED = 0.22
+_PROBED = 0.23
 """The share of good requests that may wait for a probe."""
 
 
