@@ -21,7 +21,6 @@ _CLASS_LINE = re.compile(
     r"(related|unrelated|blank)(?![a-z])([^\n]*)",
     re.IGNORECASE | re.MULTILINE,
 )
-_BARE_CLASS = re.compile(r"\W*(RELATED|UNRELATED|BLANK)(?:_REAL|_OR_NOISE)?\W*")
 _ANSWER_MARK = re.compile(r"[\s*`]*ANSWER[*`]*:[*`]*", re.IGNORECASE)
 _CLASS_NAME = re.compile(r"RELATED|BLANK_OR")
 
@@ -44,11 +43,11 @@ def inline_prompt(request: str) -> str:
 
 
 def read_class(reply: str) -> Label | None:
-    """The class that a probe's reply names, or None unless it names exactly one."""
-    reply = _after_thinking(reply)
-    if bare := _BARE_CLASS.fullmatch(reply.strip()[:200]):
-        return Label(bare[1].lower())
-    named = {_label(line) for line in _CLASS_LINE.finditer(reply)}
+    """The class that a probe's reply names, or None unless it names exactly one.
+
+    A bare class is left unread: a model too weak to keep the format picks one by chance.
+    """
+    named = {_label(line) for line in _CLASS_LINE.finditer(_after_thinking(reply))}
     return named.pop() if len(named) == 1 else None
 
 

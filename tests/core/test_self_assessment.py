@@ -22,7 +22,7 @@ hostile = st.lists(st.sampled_from([*FRAGMENTS, "\n", "\r", "\u2028", '"']) | st
         ("IMAGE_CLASS: UNRELATED_REAL\nANSWER: no", Label.UNRELATED),
         ("**IMAGE_CLASS:** `BLANK_OR_NOISE`", Label.BLANK),
         ("Sure!\n\nimage class: unrelated.", Label.UNRELATED),
-        (" UNRELATED_REAL.", Label.UNRELATED),
+        (" UNRELATED_REAL.", None),
         ("<think>\nIMAGE_CLASS: RELATED? No.\n</think>\nIMAGE_CLASS: UNRELATED", Label.UNRELATED),
         ("<think>\nIMAGE_CLASS: RELATED", None),
         ("IMAGE_CLASS: <RELATED | UNRELATED_REAL | BLANK_OR_NOISE>", None),

@@ -73,12 +73,12 @@ def test_another_model_on_the_same_port_is_asked_anew(kind):
 
 def test_functions_that_look_alike_share_nothing():
     for reply, vote in (("RELATED", "related"), ("UNRELATED_REAL", "unrelated"), ("Hm.", None)):
-        assert votes(lambda images, prompt, reply=reply: reply) == [vote] * 2
+        assert votes(lambda images, prompt, said=reply: f"IMAGE_CLASS: {said}") == [vote] * 2
 
 
 def test_an_async_function_works_inside_a_running_loop():
     async def backend(images, prompt):
-        return "RELATED"
+        return "IMAGE_CLASS: RELATED"
 
     async def notebook():
         return votes(backend)
