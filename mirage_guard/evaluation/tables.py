@@ -11,14 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
 from mirage_guard.errors import UsageError
 
 Cells = dict[str, Any]
 
 # Given a free choice, the library misreads short Western files as other code pages.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _ALIASES = {"image": "images", "image_path": "images", "language": "lang"}
@@ -44,12 +41,12 @@ def read_table(path: Path) -> list[tuple[int, Cells]]:
     """Each row's first line and its non-empty cells, under lower-case column names."""
     try:
         data = path.read_bytes()
+        # Unicode only: a legacy code page can't be told from another, and would garble questions.
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise UsageError(f"{path} can't be read: {error.strerror}.") from None
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if decoded is None:
-        raise UsageError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8", or as JSONL.')
-    text = re.sub(r"\r\n?", "\n", str(decoded))
+    except UnicodeDecodeError:
+        raise UsageError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     read = _json_rows if text.startswith("{", _next_object(text, 0)) else _csv_rows
     rows = list(read(text, path.name)) if text.strip() else []
     if not rows:

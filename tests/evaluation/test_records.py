@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from mirage_guard import Label, MirageGuardError
+from mirage_guard.errors import UsageError
 from mirage_guard.evaluation import DataError, Record, four_conditions, read_records, read_rows
 from tests.evaluation.toy import COLOURS, card, row, write, write_samples
 
@@ -29,7 +30,6 @@ JSONL = "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in OBJECTS)
 SAVED = {
     "clean": CSV.encode(),
     "excel-utf8": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
-    "excel-ansi": CSV.encode("cp1252"),
     "excel-unicode": CSV.replace(",", "\t").replace("open\t", "open,").encode("utf-16"),
     "semicolons": ("sep=;\n" + CSV.replace(",", ";").replace("open;", "open,")).encode(),
     "old-mac": CSV.replace("\n", "\r").encode(),
@@ -53,6 +53,16 @@ def test_files_as_people_save_them(folder, kind):
     records = read_records(folder / "data", add_blanks=False)
     found = [(Path(*r.images).name, r.question, r.options, r.label, r.domain) for r in records]
     assert found == EXPECTED
+
+
+@pytest.mark.parametrize(("question", "code_page"), [("Où?", "cp1252"), ("唱抉侈藩?", "gbk")])
+def test_an_encoding_is_never_guessed(folder, question, code_page):
+    text = f"image,question\nimg/red.png,{question}\n"
+    (folder / "data").write_bytes(text.encode())
+    assert read_records(folder / "data")[0].question == question
+    (folder / "data").write_bytes(text.encode(code_page))
+    with pytest.raises(UsageError, match="CSV UTF-8"):
+        read_records(folder / "data")
 
 
 def test_lines_count_from_the_top_of_the_file(folder):
