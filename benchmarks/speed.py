@@ -26,12 +26,12 @@ from PIL import Image
 from benchmarks.inputs import Inputs
 from mirage_guard import Detector, GuardedVLM, guard
 from mirage_guard.detector import calibration_file
-from mirage_guard.detector.observer import Observer, observe_with
+from mirage_guard.detector.observer import Observer
 from mirage_guard.detector.scorer import Scorer
+from mirage_guard.encoders.loading import load_encoder
 from mirage_guard.encoders.open_clip import OpenClipEncoder
 from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
-from mirage_guard.encoders.worker import Worker
 from mirage_guard.testing import FakeVLM
 from tests.paper import tc_lia
 
@@ -44,22 +44,27 @@ _PAPER, _CHECK = "the paper's method", "check"
 
 def against_the_paper(detector: Detector, inputs: Inputs, with_vit_h: bool) -> dict[str, Measure]:
     """ViT-H/14 has random weights here, the same on both sides; they cost what real ones do."""
-    runtime = detector.scorer.observer.encoder.runtime
-    model, _, preprocess = open_clip.create_model_and_transforms("ViT-H-14", force_custom_text=True)
+    # All on one thread: several sets of OpenMP threads in a process slow each other down.
+    worker, runtime = detector.scorer.observer.worker, detector.scorer.observer.encoder.runtime
+    model, _, preprocess = worker.call(
+        lambda: open_clip.create_model_and_transforms("ViT-H-14", force_custom_text=True)
+    )
     tokenizer, routing = open_clip.get_tokenizer("ViT-H-14"), torch.randn(29, 1024)
 
     def paper(path: Path, question: str) -> object:
         image = Image.open(path).convert("RGB")
-        return tc_lia(model.eval(), preprocess, tokenizer, image, question, routing)
+        return worker.call(
+            lambda: tc_lia(model.eval(), preprocess, tokenizer, image, question, routing)
+        )
 
-    exact = detector.with_scorer(detector.scorer.with_observer(observe_with(DEFAULT, Runtime())))
+    plain = Observer("plain", worker.call(lambda: load_encoder(DEFAULT, Runtime())), worker)
+    exact = detector.with_scorer(detector.scorer.with_observer(plain))
     calls: dict[str, Callable[[Path, str], object]] = {
         _PAPER: paper,
         _CHECK: detector.check,
         "check in plain float32": exact.check,
     }
     if with_vit_h:
-        worker = Worker(runtime.batch_size)
         encoder = worker.call(lambda: OpenClipEncoder(copy.deepcopy(model), tokenizer, runtime))
         portable = calibration_file.read_calibration(calibration_file.PORTABLE)
         vit_h = detector.with_scorer(Scorer(Observer("paper", encoder, worker), portable))
