@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import typer
@@ -19,15 +20,20 @@ def memory() -> str:
     return f"{now:.2f} GB now, {peak:.2f} GB at most"
 
 
+def pairs_in(folder: Path, count: int) -> list[tuple[Path, str]]:
+    inputs = Inputs(folder)
+    return [(inputs.photo(), inputs.question()) for _ in range(count)]
+
+
 def main(checks: int = 2000) -> None:
-    started = time.perf_counter()
-    detector = Detector().load()
-    print(f"loaded in {time.perf_counter() - started:.1f} s: {memory()}")
     with tempfile.TemporaryDirectory() as folder:
-        inputs = Inputs(Path(folder))
-        for number in range(1, checks + 1):
-            detector.check(path := inputs.photo(), inputs.question())
-            path.unlink()
+        with ProcessPoolExecutor(1) as other:  # or the drawing's memory would count as ours
+            pairs = other.submit(pairs_in, Path(folder), checks).result()
+        started = time.perf_counter()
+        detector = Detector().load()
+        print(f"loaded in {time.perf_counter() - started:.1f} s: {memory()}", flush=True)
+        for number, pair in enumerate(pairs, start=1):
+            detector.check(*pair)
             if number % max(checks // 8, 1) == 0:
                 print(f"{number} checks: {memory()}", flush=True)
 
