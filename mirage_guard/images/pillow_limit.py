@@ -24,7 +24,7 @@ def _check(size: tuple[int, int], **options: bool) -> None:
         _pillows_check(size, **options)
 
 
-Image._decompression_bomb_check = _check  # type: ignore[assignment]
+Image._decompression_bomb_check = _check
 
 
 @contextmanager
