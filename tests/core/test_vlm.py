@@ -9,7 +9,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -245,10 +244,11 @@ def test_a_forced_verdict_reaches_other_threads_and_then_ends():
     assert vlm.ask(blank_image(), QUESTION).verdict.label is Label.BLANK
 
 
-def test_each_verdict_makes_one_span(image):
+def test_each_verdict_makes_one_span(image, monkeypatch):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
+    # Not the global provider, which can't be unset and adds trace headers to other tests' requests.
+    monkeypatch.setattr("mirage_guard.telemetry._tracer", provider.get_tracer("mirage_guard"))
 
     verdict = GuardedVLM(FakeVLM(), detector=FakeDetector(unsure=True)).ask(image, QUESTION).verdict
     FakeDetector().check(None, QUESTION)
