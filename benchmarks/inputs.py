@@ -39,13 +39,16 @@ class Inputs:
         return self._saved(Image.new("RGB", (1155, 866), (next(self._numbers) % 256,) * 3), suffix)
 
     def template(self) -> str:
-        """500 words of instructions, with the subject in the middle."""
+        """500 words of instructions, with `QUESTION` in the middle."""
         lines = [e.text for e in examples() if e.source == "boilerplate" and e.lang == "en"]
         chosen: list[str] = []
         while len(" ".join(chosen).split()) < 490:
             chosen.append(f"{self._random.choice(lines)[:-1]}, rule {next(self._numbers)}.")
-        chosen.insert(len(chosen) // 2, self.question())
+        chosen.insert(len(chosen) // 2, "QUESTION")
         return "\n".join(chosen)
+
+    def filled(self, template: str) -> str:
+        return template.replace("QUESTION", self.question())
 
     def _saved(self, image: Image.Image, suffix: str) -> Path:
         path = self._folder / f"{next(self._numbers)}.{suffix}"

@@ -104,6 +104,10 @@ def through_each_interface(detector: Detector, inputs: Inputs) -> dict[str, Meas
 
 def on_other_inputs(detector: Detector, inputs: Inputs) -> dict[str, Measure]:
     template, pool = inputs.template(), ThreadPoolExecutor(_MANY)
+    prompt = inputs.filled(template)
+
+    def asking(text: str) -> Callable[[], object]:
+        return partial(detector.check, inputs.photo(), text)
 
     def seen_image() -> Callable[[], object]:
         detector.check(path := inputs.photo(), inputs.question())
@@ -117,10 +121,9 @@ def on_other_inputs(detector: Detector, inputs: Inputs) -> dict[str, Measure]:
         "new question, image just seen": seen_image,
         "blank JPEG, no model": lambda: partial(Detector().check, inputs.blank("jpg"), "Why?"),
         "blank PNG, no model": lambda: partial(Detector().check, inputs.blank("png"), "Why?"),
-        "500-word template, seen": lambda: partial(detector.check, inputs.photo(), template),
-        "500-word template, new": lambda: partial(
-            detector.check, inputs.photo(), inputs.template()
-        ),
+        "500-word template, seen": lambda: asking(prompt),
+        "the same, with a new question": lambda: asking(inputs.filled(template)),
+        "500-word template, new": lambda: asking(inputs.filled(inputs.template())),
         "48-megapixel JPEG": lambda: partial(detector.check, inputs.photo(48), inputs.question()),
         f"one by one, {_MANY} pairs": partial(
             many, lambda pairs: [detector.check(*p) for p in pairs]

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mirage_guard import policy
 from mirage_guard.cache import BatchCache
 from mirage_guard.detector import calibration_file
@@ -18,12 +20,15 @@ from mirage_guard.detector.observer import Observer, load_observer
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.reader import quick_reader
 from mirage_guard.detector.screening import Frame, image_results
+from mirage_guard.detector.sentence_head import Reading
 from mirage_guard.detector.subject import Subject, find_subjects
+from mirage_guard.detector.vectors import Array
 from mirage_guard.errors import CalibrationError, EncoderError
 from mirage_guard.policy import Assessment
 from mirage_guard.verdict import Label, Reason
 
 _PROMPT_CHARACTERS_KEPT = 4_000_000
+_SENTENCES_KEPT = 4096
 
 
 class Scorer:
@@ -42,6 +47,7 @@ class Scorer:
         self._subjects: BatchCache[tuple[Question, Subject]] = BatchCache(
             _PROMPT_CHARACTERS_KEPT, lambda kept: 1000 + len(kept[0].prompt)
         )
+        self._readings: BatchCache[tuple[Array, ...]] = BatchCache(_SENTENCES_KEPT)
         if calibration.reference:
             _ = calibration.reference.regression  # solved now rather than in the first request
 
@@ -49,10 +55,10 @@ class Scorer:
         return Scorer(observer, self.calibration, self.max_false_refusals)
 
     def subjects(self, questions: Sequence[Question]) -> list[Subject]:
-        embed, fits = self.observer.sentences, self.observer.encoder.fits
+        fits = self.observer.encoder.fits
 
         def read(new: list[Question]) -> list[tuple[Question, Subject]]:
-            return list(zip(new, find_subjects(new, self.reader.head, embed, fits), strict=True))
+            return list(zip(new, find_subjects(new, self._read, fits), strict=True))
 
         found = self._subjects.fill({question: question for question in questions}, read)
         return [found[question][1] for question in questions]
@@ -81,6 +87,17 @@ class Scorer:
         timings = {stage: (end - start) / len(jobs) for stage, start, end in spans}
         stamp: dict[str, Any] = {"timings": timings, "calibration_id": self.calibration.id}
         return [replace(a, verdict=replace(a.verdict, **stamp)) for a in assessments]
+
+    def _read(self, sentences: Sequence[str]) -> Reading:
+        """Remembered one by one, so that a template with a new question costs only that."""
+
+        def rows(new: list[str]) -> list[tuple[Array, ...]]:
+            reading = self.reader.head.read(self.observer.sentences(new))
+            return list(zip(*vars(reading).values(), strict=True))
+
+        found = self._readings.fill({sentence: sentence for sentence in sentences}, rows)
+        columns = zip(*(found[sentence] for sentence in sentences), strict=True)
+        return Reading(*map(np.array, columns))
 
     def _fuse(
         self, frames: list[Frame], subject: Subject, features: dict[Frame, dict[str, float]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mirage_guard.detector.passages import readable, split_passages
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.sentence_head import Reading, SentenceHead, Sentences
+from mirage_guard.detector.sentence_head import Reading
 from mirage_guard.detector.vectors import Array
 from mirage_guard.policy import probability
 
@@ -79,16 +79,13 @@ class Subject:
 
 
 def find_subjects(
-    questions: Sequence[Question],
-    head: SentenceHead,
-    embed: Callable[[Sequence[str]], Sentences],
-    fits: Fits,
+    questions: Sequence[Question], read: Callable[[Sequence[str]], Reading], fits: Fits
 ) -> list[Subject]:
     cut = [list(islice(_passages(question, fits), MAX_PASSAGES + 1)) for question in questions]
     if not any(cut):
         return [Subject()] * len(questions)
     # All at once, so that a GPU gets a batch.
-    reading = head.read(embed([passage for passages in cut for passage in passages]))
+    reading = read([passage for passages in cut for passage in passages])
     subjects, start = [], 0
     for question, passages in zip(questions, cut, strict=True):
         own = Reading(*(rows[start : start + len(passages)] for rows in vars(reading).values()))

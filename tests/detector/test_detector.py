@@ -109,6 +109,7 @@ def test_threads_tasks_batches_and_copies_get_the_one_by_one_verdicts(detector, 
     def forget():
         detector.scorer.observer._images.clear()
         detector.scorer.observer._texts.clear()
+        detector.scorer._readings.clear()
 
     questions = [
         f"What is the {part} on this invoice?" for part in ("total", "date", "logo", "tax")
@@ -160,3 +161,14 @@ def test_a_copy_in_a_named_folder_gets_the_shipped_calibration(detector, tmp_pat
         (tmp_path / file.name).symlink_to(file)
     pair = drawings["receipt"], "How much was the tax?"
     assert Detector(tmp_path).check(*pair) == detector.check(*pair)
+
+
+def test_a_known_template_with_a_new_question_reads_only_that(detector, drawings, monkeypatch):
+    template, question = "Be brief. {} Reply in JSON.", "Which shop issued this very receipt?"
+    detector.check(drawings["receipt"], template.format("What is the total?"))
+    observer, read = detector.scorer.observer, []
+    sentences = observer.sentences
+    monkeypatch.setattr(observer, "sentences", lambda texts: read.extend(texts) or sentences(texts))
+
+    assert detector.check(drawings["receipt"], template.format(question)).released
+    assert read == [question]

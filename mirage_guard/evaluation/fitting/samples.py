@@ -69,7 +69,11 @@ def encode(
         if not (frames := [frame for frame in frames if not frame.blankness.is_blank]):
             continue
         questions = [Question.of(record.question, record.options) for record in same_image]
-        subjects = find_subjects(questions, reader.head, observer.sentences, observer.encoder.fits)
+        subjects = find_subjects(
+            questions,
+            lambda texts: reader.head.read(observer.sentences(texts)),
+            observer.encoder.fits,
+        )
         asked = [pair for pair in zip(same_image, subjects, strict=True) if pair[1].text]
         pairs = [(frame, subject.text) for _, subject in asked for frame in frames]
         evidence = iter(gather(pairs, observer, reader.routing))
