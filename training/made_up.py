@@ -7,9 +7,9 @@ import random
 from collections import defaultdict
 from dataclasses import replace
 
-from mirage_guard import Label, Reason
+from mirage_guard import Label
 from mirage_guard.detector.examples import examples, topics
-from mirage_guard.evaluation.records import OUT_OF_DOMAIN, Record
+from mirage_guard.evaluation.records import GENERAL_PROMPT, OUT_OF_DOMAIN, Record
 from training.corpus import by_domain, mismatch
 from training.drawn import draw_samples
 
@@ -72,7 +72,7 @@ def made_up_records(samples: list[Record], rng: random.Random) -> list[Record]:
     records = [*drawn, *(mismatch(r, clashing_image(r.id), OUT_OF_DOMAIN) for r in drawn)]
     for own in domains.values():
         for image in rng.choices(own, k=_GENERAL_A_DOMAIN):
-            records.append(_asked(image, writer.prompt("general"), Reason.GENERAL_PROMPT))
+            records.append(_asked(image, writer.prompt("general"), GENERAL_PROMPT))
         for image in rng.choices(own, k=_PROMPTS_A_DOMAIN if topics_of(own[0]) else 0):
             topic = rng.choice((*topics_of(image), topics_of(image)[0]))
             records.append(fitting := _asked(image, writer.prompt(topic), "fitting_prompt"))

@@ -15,7 +15,6 @@ from mirage_guard.errors import UsageError
 
 Cells = dict[str, Any]
 
-# Given a free choice, the library misreads short Western files as other code pages.
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _ALIASES = {"image": "images", "image_path": "images", "language": "lang"}

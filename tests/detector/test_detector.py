@@ -110,6 +110,7 @@ def test_threads_tasks_batches_and_copies_get_the_one_by_one_verdicts(detector, 
         detector.scorer.observer._images.clear()
         detector.scorer.observer._texts.clear()
         detector.scorer._readings.clear()
+        detector.scorer._subjects.clear()
 
     questions = [
         f"What is the {part} on this invoice?" for part in ("total", "date", "logo", "tax")

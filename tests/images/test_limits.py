@@ -108,6 +108,7 @@ def test_pillows_own_limit_holds_for_the_host_and_not_for_us(kind, monkeypatch):
     data = saved(scene(), kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert distance(seen(data), scene()) < 3
+    assert Image.MAX_IMAGE_PIXELS == 100
     with pytest.raises(Image.DecompressionBombError):
         Image.open(io.BytesIO(data))
 

@@ -20,7 +20,7 @@ from mirage_guard.evaluation.fitting.held_out import Blind, Features, held_out_f
 from mirage_guard.evaluation.fitting.samples import FOLDS, Sample, balanced_weights, label_trust
 from mirage_guard.evaluation.fitting.thresholds import score_quantiles, updated_quantiles
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.verdict import Reason
+from mirage_guard.evaluation.records import GENERAL_PROMPT
 
 _RELATED_WEIGHT = 1.5
 _MADE_UP_WEIGHT = 0.4
@@ -124,7 +124,7 @@ def cross_validated_fusion(
     weights = balanced_weights(samples) * (1 + label_trust(samples)) / 2
     weights[related] *= _RELATED_WEIGHT
     weights[len(real) :] *= _MADE_UP_WEIGHT
-    weights[[s.record.condition == Reason.GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT
+    weights[[s.record.condition == GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT
     row_weights = weights[owners] / np.bincount(places)[places] / len(views)
     folds = np.array([sample.question_fold for sample in samples])
 
