@@ -17,9 +17,9 @@ from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.evaluation import Evaluation, Record, calibrate, evaluate, read_records
-from mirage_guard.evaluation.fitting.fit import fit_from_nothing
-from mirage_guard.evaluation.fitting.samples import Sample
 from mirage_guard.evaluation.progress import quiet
+from mirage_guard.fitting.fit import fit_from_nothing
+from mirage_guard.fitting.samples import Sample
 from mirage_guard.testing import FakeVLM
 from training.build import prepare
 from training.corpus import MEASURE_ONLY, by_domain, read_samples, with_swaps

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field, replace
 from typing import TypedDict, get_args
 
 from mirage_guard import policy
-from mirage_guard.adapters.base import Reply
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.self_assessment import probe_prompt, read_class
 from mirage_guard.errors import ArgumentTypeError, RefusedError, UsageError
 from mirage_guard.images import ImageFile, Picture, UnusableImage
 from mirage_guard.policy import Assessment, Doubts, SelfAssessment
+from mirage_guard.probe import probe_prompt, read_class
+from mirage_guard.providers.adapter import Reply
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import REFUSAL, Label, Reason, Usage, Verdict
 

@@ -9,12 +9,22 @@ from dataclasses import replace
 from typing import Any
 
 from mirage_guard.detector.detector import Detector
-from mirage_guard.dialects import CHAT, GEMINI, MESSAGES, RESPONSES, Dialect, Json
-from mirage_guard.dialects.base import PROBE_SECONDS, as_dict, as_text, carries_image
-from mirage_guard.dropin import carrier
-from mirage_guard.dropin.checkpoint import Checkpoint, ProbeRequest
 from mirage_guard.errors import LimitError, UnguardableError, require
 from mirage_guard.gate import Gate, Settings
+from mirage_guard.providers import carrier
+from mirage_guard.providers.anthropic.messages import MESSAGES
+from mirage_guard.providers.google.gemini import GEMINI
+from mirage_guard.providers.interceptor import Checkpoint, ProbeRequest
+from mirage_guard.providers.openai.chat import CHAT
+from mirage_guard.providers.openai.responses import RESPONSES
+from mirage_guard.providers.wire import (
+    PROBE_SECONDS,
+    Dialect,
+    Json,
+    as_dict,
+    as_text,
+    carries_image,
+)
 
 litellm = require("litellm", "litellm")
 CustomGuardrail: Any = require("litellm.integrations.custom_guardrail", "litellm").CustomGuardrail

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from mirage_guard import policy
-from mirage_guard.adapters.base import Adapter, Call, Reply
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, image_results
 from mirage_guard.policy import Assessment, Rule
+from mirage_guard.providers.adapter import Adapter, Call, Reply
 from mirage_guard.verdict import Label, Reason
 
 __all__ = ["FakeDetector", "FakeVLM", "blank_image", "force_verdict", "noise_image"]

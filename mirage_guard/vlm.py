@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Unpack
 
-from mirage_guard.adapters import adapter_for
-from mirage_guard.adapters.base import Call, Reply
 from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Started
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.self_assessment import inline_prompt, read_inline
 from mirage_guard.dropin import unguarded
 from mirage_guard.errors import UsageError
 from mirage_guard.gate import Case, Gate, Probe, Request, Settings
 from mirage_guard.images import ImageFile, ImageInput, Picture, UnusableImage
+from mirage_guard.probe import inline_prompt, read_inline
+from mirage_guard.providers.adapter import Call, Reply
+from mirage_guard.providers.registry import adapter_for
 from mirage_guard.verdict import REFUSAL, Verdict
 
 

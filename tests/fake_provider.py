@@ -4,7 +4,7 @@
         os.environ.update(provider.environment)    # or pass provider.url as a base URL
         provider.answer = "42"
 
-Its replies are written out here, not built by `mirage_guard.dialects`, which they test.
+Its replies are written out here, not built by `mirage_guard.providers`, which they test.
 """
 
 import base64

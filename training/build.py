@@ -15,13 +15,13 @@ from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
 from mirage_guard.detector.observer import Observer, load_observer
 from mirage_guard.detector.reader import quick_reader
 from mirage_guard.evaluation.cache import DiskCache
-from mirage_guard.evaluation.fitting.curriculum import Curriculum
-from mirage_guard.evaluation.fitting.fit import cross_validated_fusion, fit_from_nothing
-from mirage_guard.evaluation.fitting.held_out import features_of
-from mirage_guard.evaluation.fitting.samples import Sample, balanced_weights, encode
-from mirage_guard.evaluation.fitting.thresholds import score_quantiles
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.stored import StoredObserver
+from mirage_guard.fitting.curriculum import Curriculum
+from mirage_guard.fitting.fit import cross_validated_fusion, fit_from_nothing
+from mirage_guard.fitting.held_out import features_of
+from mirage_guard.fitting.samples import Sample, balanced_weights, encode
+from mirage_guard.fitting.thresholds import score_quantiles
 from training.corpus import MEASURE_ONLY, read_samples, with_swaps
 from training.made_up import made_up_records
 

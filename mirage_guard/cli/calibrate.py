@@ -27,7 +27,7 @@ def calibrate(
 
     Known-good pairs are enough. With a --backend, it also learns how far to trust its votes.
     """
-    from mirage_guard.evaluation.calibrating import calibrate as fit
+    from mirage_guard.fitting.calibrate import calibrate as fit
 
     client = client_for(backend, model, base_url, device)
     with progress_bars() as progress:

@@ -2,12 +2,12 @@
 
 from PIL import Image, ImageDraw, ImageFont
 
-from mirage_guard.adapters.base import Call
 from mirage_guard.cli import options as opt
 from mirage_guard.cli.backends import local_model
 from mirage_guard.cli.output import say, summary
 from mirage_guard.detector.detector import Detector
 from mirage_guard.images import open_images
+from mirage_guard.providers.adapter import Call
 from mirage_guard.testing import blank_image
 from mirage_guard.vlm import GuardedVLM
 

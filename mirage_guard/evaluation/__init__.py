@@ -8,14 +8,14 @@ from mirage_guard.evaluation.records import Record, four_conditions, read_record
 from mirage_guard.evaluation.tables import DataError
 
 if TYPE_CHECKING:
-    from mirage_guard.evaluation.calibrating import CalibrationReport, calibrate
+    from mirage_guard.fitting.calibrate import CalibrationReport, calibrate
 else:
 
     def __getattr__(name):
         # Fitting loads torch and XGBoost, which reading a file should not cost.
         if name not in ("CalibrationReport", "calibrate"):
             raise AttributeError(name)
-        from mirage_guard.evaluation import calibrating
+        from mirage_guard.fitting import calibrate as calibrating
 
         return getattr(calibrating, name)
 

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from mirage_guard.adapters.base import Reply
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.evaluation.cache import with_disk_cache
@@ -20,6 +19,7 @@ from mirage_guard.evaluation.run import assess_all
 from mirage_guard.evaluation.votes import CacheChoice, as_reply, cache_for, live_voter
 from mirage_guard.gate import Gate, Probe
 from mirage_guard.policy import SelfAssessment
+from mirage_guard.providers.adapter import Reply
 from mirage_guard.verdict import Label
 
 Mode = Literal["local", "votes", "live"]

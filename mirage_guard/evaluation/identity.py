@@ -10,8 +10,8 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from mirage_guard.adapters import library_of
-from mirage_guard.dialects.chat import is_openai_host
+from mirage_guard.providers.openai.chat import is_openai_host
+from mirage_guard.providers.registry import library_of
 
 Wait = Callable[[Awaitable[Any]], Any]
 

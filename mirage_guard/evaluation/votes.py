@@ -13,9 +13,6 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
-from mirage_guard.adapters import adapter_for
-from mirage_guard.adapters.base import Call, Reply
-from mirage_guard.detector.self_assessment import read_class
 from mirage_guard.dropin import unguarded
 from mirage_guard.errors import MirageGuardError, UsageError
 from mirage_guard.evaluation.cache import DiskCache
@@ -25,6 +22,9 @@ from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.run import assess_all
 from mirage_guard.gate import Gate, Probe
 from mirage_guard.images import ImageFile
+from mirage_guard.probe import read_class
+from mirage_guard.providers.adapter import Call, Reply
+from mirage_guard.providers.registry import adapter_for
 from mirage_guard.testing import FakeDetector
 from mirage_guard.verdict import Label, Usage
 

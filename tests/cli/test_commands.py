@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mirage_guard import REFUSAL
-from mirage_guard.evaluation.calibrating import CalibrationReport
+from mirage_guard.fitting.calibrate import CalibrationReport
 from tests.evaluation.toy import row, write, write_samples
 
 pytestmark = pytest.mark.usefixtures("toy_detector")
@@ -133,7 +133,7 @@ def test_calibrate_passes_its_options_on_and_shows_the_report(cli, monkeypatch):
             out, "id", "adapted", held_out, shipped, {"related": 2}, ("Thin.",)
         )
 
-    monkeypatch.setattr("mirage_guard.evaluation.calibrating.calibrate", fit)
+    monkeypatch.setattr("mirage_guard.fitting.calibrate.calibrate", fit)
     args = "calibrate", "a.csv", "--out", "mine", "--split", "train", "--encoder", "paper"
     run = cli(*args)
     assert "wrong refusals 2.0% 10.0% AUROC 0.900 -" in " ".join(run.out.split())

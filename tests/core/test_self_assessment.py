@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mirage_guard import Label
-from mirage_guard.detector.self_assessment import (
+from mirage_guard.probe import (
     inline_prompt,
     probe_prompt,
     read_class,

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from mirage_guard import Detector, Label
 from mirage_guard.errors import CalibrationError
 from mirage_guard.evaluation import Record, calibrate, calibrating, evaluate, four_conditions
-from mirage_guard.evaluation.fitting import boosting, curriculum
-from mirage_guard.evaluation.fitting.thresholds import vote_weights
+from mirage_guard.fitting import boosting, curriculum
+from mirage_guard.fitting.thresholds import vote_weights
 from mirage_guard.testing import FakeVLM
 from training.drawn import draw_samples
 

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from mirage_guard import REFUSAL, GuardedVLM, Reason
-from mirage_guard.adapters import anthropic as anthropic_adapter
-from mirage_guard.adapters import google as google_adapter
-from mirage_guard.adapters import openai as openai_adapter
 from mirage_guard.errors import ArgumentTypeError, UsageError
+from mirage_guard.providers.anthropic import adapter as anthropic_adapter
+from mirage_guard.providers.google import adapter as google_adapter
+from mirage_guard.providers.openai import adapter as openai_adapter
 from mirage_guard.testing import FakeDetector
 from mirage_guard.verdict import Usage
 from tests.providers.clients import BLANK, INVOICE, KINDS, QUESTION, collected, make_client

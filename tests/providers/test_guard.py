@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, guard, verdict_of
 from mirage_guard import dialects as formats
-from mirage_guard.dropin.checkpoint import Checkpoint
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.gate import Gate
+from mirage_guard.providers.interceptor import Checkpoint
 from mirage_guard.testing import FakeDetector, force_verdict
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, data_url, make_client

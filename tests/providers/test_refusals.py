@@ -6,7 +6,7 @@ from cachetools import TTLCache
 from google.genai.types import Part
 
 from mirage_guard import REFUSAL, Reason, guard, verdict_of
-from mirage_guard.dropin import held
+from mirage_guard.providers.openai import held
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES, Recorder

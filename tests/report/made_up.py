@@ -4,9 +4,9 @@ import numpy as np
 
 from mirage_guard import Label, Reason, policy
 from mirage_guard.evaluation import Evaluation, Outcome, Record
-from mirage_guard.evaluation.studies.features import Features
-from mirage_guard.evaluation.studies.fitted import PAPER_LOCAL
-from mirage_guard.evaluation.studies.trial import Trial
+from mirage_guard.studies.features import Features
+from mirage_guard.studies.fitted import PAPER_LOCAL
+from mirage_guard.studies.trial import Trial
 from mirage_guard.testing import FakeDetector, blank_image
 
 RULE = policy.Rule(-2.0, 0.0, 2.0, {Label.RELATED: 3.0, Label.UNRELATED: -3.0, Label.BLANK: -3.0})

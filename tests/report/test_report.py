@@ -7,7 +7,7 @@ from mirage_guard.cli import main
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.evaluation import Record
 from mirage_guard.evaluation.report import Backend, write_report
-from mirage_guard.evaluation.report.catalogue import ALWAYS
+from mirage_guard.studies.catalogue import ALWAYS
 from mirage_guard.testing import FakeVLM, blank_image
 
 MARKUP = "<script>$x^$</script>胸"

@@ -10,8 +10,8 @@ from mirage_guard import REFUSAL
 from mirage_guard.evaluation import Evaluation
 from mirage_guard.evaluation.cache import DiskCache
 from mirage_guard.evaluation.report import Backend
-from mirage_guard.evaluation.studies import baselines, encoders, fitted, fusions, replies, signals
-from mirage_guard.evaluation.studies.blocks import NotEnough
+from mirage_guard.studies import baselines, encoders, fitted, fusions, replies, signals
+from mirage_guard.studies.blocks import NotEnough
 from mirage_guard.testing import FakeVLM
 from tests.report.made_up import column, trial_of
 

@@ -1,1 +1,0 @@
-"""How a calibration is fitted. `evaluation.calibrating` is the way in."""

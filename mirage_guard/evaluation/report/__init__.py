@@ -1,6 +1,0 @@
-"""`write_report`: the guard beside the paper's baselines and studies, on one page."""
-
-from mirage_guard.evaluation.report.writer import Report, write_report
-from mirage_guard.evaluation.studies.trial import Backend
-
-__all__ = ["Backend", "Report", "write_report"]

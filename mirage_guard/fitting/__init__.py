@@ -1,0 +1,1 @@
+"""How a calibration is fitted. `fitting.calibrate` is the way in."""

@@ -1,0 +1,212 @@
+"""`calibrate`: fit the guard to your own data, encoder and backend."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mirage_guard import policy
+from mirage_guard.detector.calibration import Calibration
+from mirage_guard.detector.calibration_file import read_calibration, write_calibration
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.scorer import Scorer
+from mirage_guard.detector.vectors import Array
+from mirage_guard.errors import CalibrationError
+from mirage_guard.evaluation.cache import with_disk_cache
+from mirage_guard.evaluation.evaluate import as_records
+from mirage_guard.evaluation.metrics import Outcome, auroc, measure
+from mirage_guard.evaluation.progress import Progress, quiet
+from mirage_guard.evaluation.records import IN_DOMAIN, Record, read_records
+from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
+from mirage_guard.fitting import held_out
+from mirage_guard.fitting.curriculum import Curriculum
+from mirage_guard.fitting.fit import Fit, adapt, fit_from_nothing, is_fresh
+from mirage_guard.fitting.samples import FOLDS, Sample, encode
+from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
+
+Figures = dict[str, float | None]
+
+_FIGURES = ("wrong_refusals", "missed_mismatches", "probe_rate", "auroc")
+_ENOUGH_FOR_THRESHOLDS = 100
+_ENOUGH_FOR_A_NEW_FIT = 300
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    """`method` is "refitted", or "adapted" if the shipped fusion was kept."""
+
+    path: Path
+    calibration_id: str
+    method: str
+    held_out: Figures
+    shipped: Figures
+    vote_weights: dict[str, float]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"path": str(self.path), "warnings": list(self.warnings)}
+
+
+def calibrate(
+    data: str | os.PathLike[str] | Iterable[Record],
+    out: str | os.PathLike[str],
+    *,
+    encoder: str | os.PathLike[str] = "default",
+    device: str | None = None,
+    backend: object = None,
+    model: str | None = None,
+    split: str | None = None,
+    cache: CacheChoice = None,
+    progress: Progress | None = None,
+) -> CalibrationReport:
+    """Write a calibration to `out`, from labelled pairs or from known-good pairs alone.
+
+    With a `backend`, or recorded votes, it also measures how far stage 4 can be trusted.
+    """
+    path, progress = _writable(out), progress or quiet
+    detector = Detector(encoder, device=device)
+    if isinstance(data, str | os.PathLike):
+        data = read_records(data, split=split, add_blanks=False)
+    records = as_records(data, detector)
+    disk = cache_for(cache)
+    scorer = (with_disk_cache(detector, disk) if disk else detector).scorer
+    samples = encode(records, scorer.observer, scorer.reader, progress)
+    if not any(sample.related for sample in samples):
+        raise CalibrationError("There is no related pair with a question and a non-blank image.")
+
+    base = scorer.calibration
+    fit, method = _best_fit(samples, scorer, progress)
+    if backend is not None:
+        asked = [sample.record for sample in samples]
+        voted = collect_votes(asked, backend, model=model, cache=disk or False, progress=progress)
+        samples = [replace(s, record=record) for s, record in zip(samples, voted, strict=True)]
+    has_votes = backend is not None or any(sample.record.vote for sample in samples)
+    fitted = replace(
+        fit.calibration,
+        encoder=scorer.observer.name,
+        fingerprint=scorer.observer.encoder.fingerprint,
+        vote_weights=_trust(samples, has_votes, base),
+    )
+    write_calibration(fitted, path)
+
+    fresh = is_fresh(samples, base)
+    shipped_scores = [
+        held_out.score(held_out.features_of(sample, scorer.reader, base.reference), base.fusion)
+        for sample in samples
+    ]
+    return CalibrationReport(
+        path,
+        read_calibration(path).id,
+        method,
+        held_out=_figures(samples, fit.scores, _without_each_fold(samples, fit, base, has_votes)),
+        shipped=_figures(samples, np.array(shipped_scores), [base] * FOLDS),
+        vote_weights=fitted.vote_weights,
+        warnings=tuple(_warnings(samples, int((~fresh).sum()), has_votes, fitted)),
+    )
+
+
+def _writable(out: str | os.PathLike[str]) -> Path:
+    """Checked first, so that a slip costs neither a long run nor some other file."""
+    path = Path(out).expanduser()
+    if not path.absolute().parent.is_dir():
+        raise CalibrationError(f"The folder of {path} does not exist.")
+    if path.exists() and path.stat().st_size:
+        try:
+            read_calibration(path)
+        except CalibrationError:
+            raise CalibrationError(
+                f"{path} exists and is not a calibration; name another."
+            ) from None
+    return path
+
+
+def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tuple[Fit, str]:
+    """A new fusion needs plenty of sure mismatches, and must beat the shipped one held out."""
+    adapted = adapt(scorer.calibration, samples, progress)
+    fresh = is_fresh(samples, scorer.calibration)
+    new = [sample for sample, is_new in zip(samples, fresh, strict=True) if is_new]
+    good = sum(sample.related for sample in new)
+    sure = sum(not sample.related and sample.record.condition != IN_DOMAIN for sample in new)
+    if min(good, sure) < _ENOUGH_FOR_A_NEW_FIT:
+        return adapted, "adapted"
+
+    observer, curriculum = scorer.observer, Curriculum(scorer.observer, progress)
+    refitted = fit_from_nothing(samples, observer, curriculum, progress)
+    related = np.array([sample.related for sample in samples])
+
+    def separation(fit: Fit) -> float:
+        figure = auroc(fit.scores[fresh & related], fit.scores[fresh & ~related])
+        return figure.value if figure else 0.0
+
+    wins = separation(refitted) > separation(adapted) + 0.005
+    return (refitted, "refitted") if wins else (adapted, "adapted")
+
+
+def _trust(samples: Sequence[Sample], has_votes: bool, base: Calibration) -> dict[str, float]:
+    return vote_weights([s.record for s in samples]) if has_votes else base.vote_weights
+
+
+def _without_each_fold(
+    samples: Sequence[Sample], fit: Fit, base: Calibration, has_votes: bool
+) -> list[Calibration]:
+    """Thresholds and vote weights that owe nothing to the fold they are measured on."""
+    related = np.array([sample.related for sample in samples])
+    folds = np.array([sample.question_fold for sample in samples])
+    prior = base if fit.calibration.fusion is base.fusion else fit.calibration
+    return [
+        replace(
+            base,
+            related_scores=updated_quantiles(
+                prior.related_scores,
+                fit.scores[related & (folds != fold)],
+            ),
+            vote_weights=_trust([s for s in samples if s.question_fold != fold], has_votes, base),
+        )
+        for fold in range(FOLDS)
+    ]
+
+
+def _figures(samples: Sequence[Sample], scores: Array, by_fold: Sequence[Calibration]) -> Figures:
+    """What the guard's own decision makes of these scores, with the votes if there are any."""
+    rules = [calibration.rule(Detector().max_false_refusals) for calibration in by_fold]
+    outcomes = []
+    for sample, score in zip(samples, scores.tolist(), strict=True):
+        rule = rules[sample.question_fold]
+        local = policy.Assessment(policy.local_verdict(score, rule), score, rule)
+        probed = policy.wants_probe(local, "when_unsure")
+        verdict = policy.decide(local, sample.record.vote if probed else None)
+        # Without the vote: a backend must not decide which mismatches it is measured on.
+        outcomes.append(Outcome(replace(sample.record, vote=None), local, verdict, probed))
+    measured = measure(outcomes)
+    return {name: (figure.value if (figure := measured[name]) else None) for name in _FIGURES}
+
+
+def _warnings(
+    samples: Sequence[Sample], stale: int, has_votes: bool, fitted: Calibration
+) -> Iterable[str]:
+    good = sum(sample.related for sample in samples)
+    unrelated = [sample.record for sample in samples if not sample.related]
+    if good < _ENOUGH_FOR_THRESHOLDS:
+        yield (
+            f"The data is thin: {good} related pairs, where {_ENOUGH_FOR_THRESHOLDS} or more are "
+            "needed. The thresholds stay near the shipped ones, and the figures are rough."
+        )
+    if stale:
+        yield (
+            f"{stale} records use images that the shipped calibration was fitted on. They do not "
+            "move its thresholds, and they flatter the figures."
+        )
+    if unrelated and all(record.condition == IN_DOMAIN for record in unrelated):
+        yield (
+            "The only mismatches are images swapped within one domain, which often do suit the "
+            "question. That overstates missed mismatches, and understates a backend."
+        )
+    if has_votes and min(good, len(unrelated)) < ENOUGH_VOTES:
+        yield f"Weighing votes takes {ENOUGH_VOTES} related and {ENOUGH_VOTES} unrelated pairs."
+    if has_votes and max(map(abs, fitted.vote_weights.values())) < 0.3:
+        yield "The votes tell nothing on this data, so they get next to no weight."

@@ -1,0 +1,1 @@
+"""Everything that knows a provider. `registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""Anthropic, directly or through a cloud."""

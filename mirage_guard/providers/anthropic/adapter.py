@@ -1,0 +1,62 @@
+"""Anthropic, directly or through Bedrock, Vertex AI and the other cloud clients."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import anthropic
+
+from mirage_guard.errors import UsageError
+from mirage_guard.images import ProviderLimits
+from mirage_guard.providers.adapter import Call
+from mirage_guard.providers.anthropic.messages import MESSAGES
+from mirage_guard.providers.sdk import SdkAdapter, connection_args, probe_timeout
+from mirage_guard.providers.wire import Json, as_dict
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+DEFAULT_MAX_TOKENS = 8192
+
+_BEDROCK = (anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock)
+_MANTLE = (anthropic.AnthropicBedrockMantle, anthropic.AsyncAnthropicBedrockMantle)
+
+
+class AnthropicAdapter(SdkAdapter):
+    dialect = MESSAGES
+
+    def __init__(self, client: Any) -> None:
+        super().__init__(client, is_async=inspect.iscoroutinefunction(client.post))
+        is_direct = isinstance(client, anthropic.Anthropic | anthropic.AsyncAnthropic)
+        base64_bytes = 10_000_000 if is_direct else 5_000_000
+        self.limits = ProviderLimits(max_bytes=base64_bytes * 3 // 4, max_side=8000)
+
+    def send(self, call: Call, *, stream: bool) -> Any:
+        client, model = self.client, call.model or self._default_model()
+        # The API requires a limit, and counts thinking against it.
+        thinking = as_dict(call.args.get("thinking")).get("budget_tokens", 0)
+        args = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS + thinking, **call.args}
+        if call.probe:
+            client = client.with_options(timeout=probe_timeout(client.timeout), max_retries=0)
+            args |= MESSAGES.probe_settings(model, client.base_url.host)
+        if stream:
+            args["stream"] = True
+        messages = client.beta.messages if "betas" in args else client.messages
+        return messages.create(**MESSAGES.question(call.images, call.prompt), **args)
+
+    def delta(self, event: Json) -> str:
+        return MESSAGES.delta(event)
+
+    def probe_args(self, args: Mapping[str, Any]) -> Json:
+        return connection_args(MESSAGES, args)
+
+    def _default_model(self) -> str:
+        if isinstance(self.client, _MANTLE):
+            return f"anthropic.{DEFAULT_MODEL}"
+        if not isinstance(self.client, _BEDROCK):
+            return DEFAULT_MODEL
+        # The prefix decides where images are processed, so "global." is never our choice to make.
+        geography, area, *_ = *self.client.aws_region.split("-"), ""
+        if geography not in ("us", "eu") or area == "gov":
+            raise UsageError("In this Bedrock region, pass an inference profile's id as model=.")
+        return f"{geography}.anthropic.{DEFAULT_MODEL}"

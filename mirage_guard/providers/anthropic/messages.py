@@ -1,0 +1,144 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mirage_guard.images import ImageFile
+from mirage_guard.providers.wire import (
+    PROBE_TOKENS,
+    Attachment,
+    Content,
+    Dialect,
+    ImagePart,
+    Json,
+    Message,
+    Role,
+    as_dict,
+    as_list,
+    as_text,
+    dicts,
+    new_id,
+    token_usage,
+)
+from mirage_guard.verdict import Usage
+
+_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
+_ATTACHMENTS = ("document", "search_result", "container_upload", "audio", "video")
+
+
+class Messages(Dialect):
+    routing_fields = ("metadata", "inference_geo")
+
+    def read(self, body: Json) -> Iterator[Message]:
+        yield Message("system", _contents(_blocks(body.get("system"))))
+        for message in dicts(body.get("messages")):
+            blocks = _blocks(message.get("content"))
+            results = [block for block in blocks if _kind(block).endswith("tool_result")]
+            for result in results:
+                yield Message("tool", _contents(_blocks(result.get("content"))))
+            role = _ROLES.get(as_text(message.get("role")), "user")
+            if any(_kind(block).endswith("tool_use") for block in blocks):
+                role = "tool"
+            if not results or len(results) < len(blocks):
+                yield Message(role, _contents(blocks))
+
+    def image_part(self, image: ImageFile) -> Json:
+        source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+        return {"type": "image", "source": source}
+
+    def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
+        text = [{"type": "text", "text": prompt}] if prompt.strip() else []
+        return {"messages": [{"role": "user", "content": [*image_parts, *text]}]}
+
+    def probe_settings(self, model: str | None, host: str) -> Json:
+        return {"model": model, "max_tokens": PROBE_TOKENS}
+
+    def text(self, response: Json) -> str:
+        blocks = dicts(response.get("content"))
+        answer = "".join(as_text(block.get("text")) for block in blocks if _kind(block) == "text")
+        return answer or as_text(as_dict(response.get("stop_details")).get("explanation"))
+
+    def delta(self, event: Json) -> str:
+        delta = as_dict(event.get("delta"))
+        return as_text(delta.get("text")) or self.text(delta)
+
+    def usage(self, response: Json) -> Usage | None:
+        return token_usage(response.get("usage"), "input_tokens", "output_tokens")
+
+    def refusal(self, body: Json, text: str) -> Json:
+        wants_data = (
+            as_dict(body.get("output_config")).get("format")
+            or body.get("output_format")
+            or as_dict(body.get("tool_choice")).get("type") in ("any", "tool")
+        )
+        message = {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": body.get("model") or "",
+            "content": [{"type": "text", "text": text}],
+            "stop_reason": "end_turn",
+            "stop_sequence": None,
+            "stop_details": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+        if wants_data:  # The SDK would parse any text against the schema, and raise.
+            details = {"type": "refusal", "category": None, "explanation": text}
+            message |= {"content": [], "stop_reason": "refusal", "stop_details": details}
+        return message
+
+    def events(self, body: Json, refusal: Json) -> list[Json]:
+        ending = {name: refusal[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
+        begun: Json = refusal | dict.fromkeys(ending) | {"content": []}
+        events: list[Json] = [{"type": "message_start", "message": begun}]
+        for block in refusal["content"]:
+            delta = {"type": "text_delta", "text": block["text"]}
+            events += [
+                {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
+                {"type": "content_block_delta", "index": 0, "delta": delta},
+                {"type": "content_block_stop", "index": 0},
+            ]
+        return [
+            *events,
+            {"type": "message_delta", "delta": ending, "usage": refusal["usage"]},
+            {"type": "message_stop"},
+        ]
+
+    def after_refusal(self, body: Json) -> Json:
+        """A structured refusal has no content, which the API rejects anywhere but at the end."""
+        messages = dicts(body.get("messages"))
+        kept = [m for m in messages[:-1] if m.get("role") != "assistant" or m.get("content")]
+        kept += messages[-1:]
+        return body if len(kept) == len(messages) else body | {"messages": kept}
+
+
+def _kind(block: Json) -> str:
+    return as_text(block.get("type"))
+
+
+def _blocks(content: object) -> list[Json]:
+    return [
+        {"type": "text", "text": block} if isinstance(block, str) else as_dict(block)
+        for block in as_list(content)
+    ]
+
+
+def _contents(blocks: list[Json]) -> list[Content]:
+    return [_read(block) for block in blocks if _kind(block) in ("text", "image", *_ATTACHMENTS)]
+
+
+def _read(block: Json) -> Content:
+    if _kind(block) == "text":
+        return as_text(block.get("text"))
+    if _kind(block) != "image":
+        return Attachment()
+    source = as_dict(block.get("source"))
+    if _kind(source) == "url":
+        return ImagePart(block, url=as_text(source.get("url")))
+    if _kind(source) in ("base64", ""):
+        return ImagePart(block, base64=as_text(source.get("data")))
+    return ImagePart(block)
+
+
+MESSAGES = Messages()

@@ -1,0 +1,1 @@
+"""google-genai, on the Gemini API or Vertex AI."""

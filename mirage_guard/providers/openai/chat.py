@@ -1,0 +1,145 @@
+"""OpenAI's Chat Completions, as Azure and compatible servers also speak it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+
+from mirage_guard.images import ImageFile
+from mirage_guard.providers.wire import (
+    PROBE_TOKENS,
+    Attachment,
+    Content,
+    Dialect,
+    ImagePart,
+    Json,
+    Message,
+    Role,
+    as_dict,
+    as_list,
+    as_text,
+    dicts,
+    new_id,
+    token_usage,
+)
+from mirage_guard.verdict import Usage
+
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_ATTACHMENT = re.compile("file|document|audio|video")
+_OPENAI_MODEL = re.compile(r"(ft:)?(gpt-|o)\d")
+
+
+def is_openai_host(host: str) -> bool:
+    return host.endswith((".openai.com", ".azure.com", ".azure.us"))
+
+
+def read_parts(content: object) -> list[Content]:
+    """The parts of a message in either OpenAI API, in compatible servers' spellings too."""
+    return [part if isinstance(part, str) else _read(as_dict(part)) for part in as_list(content)]
+
+
+def _read(part: Json) -> Content:
+    kind = as_text(part.get("type")) or " ".join(part)  # vLLM lets a part go without its type.
+    if "image" in kind or kind == "computer_screenshot":
+        source = part.get("image_url") or part.get("image") or part.get("url")
+        url = source if isinstance(source, str) else as_dict(source).get("url")
+        is_named = any(part.get(name) for name in ("file_id", "image_embeds", "uuid"))
+        return ImagePart(part, url=as_text(url) or (None if is_named else ""))
+    if _ATTACHMENT.search(kind):
+        data = as_text(as_dict(part.get("file", part)).get("file_data"))
+        return ImagePart(part, url=data) if data.startswith("data:image/") else Attachment()
+    return as_text(part.get("text") or part.get("refusal"))
+
+
+def forces_tool(choice: object) -> bool:
+    named = as_dict(choice)
+    if named.get("type") == "allowed_tools":
+        return as_dict(named.get("allowed_tools", named)).get("mode") == "required"
+    return choice == "required" or bool(named)
+
+
+class Chat(Dialect):
+    routing_fields = ("user", "safety_identifier", "provider", "chat_template_kwargs")
+
+    def read(self, body: Json) -> Iterator[Message]:
+        for message in dicts(body.get("messages")):
+            role = ROLES.get(as_text(message.get("role")), "user")
+            if message.get("tool_calls") or message.get("function_call"):
+                role = "tool"
+            content = read_parts(message.get("content") or message.get("refusal"))
+            yield Message(role, [*content, Attachment()] if message.get("audio") else content)
+
+    def image_part(self, image: ImageFile) -> Json:
+        return {"type": "image_url", "image_url": {"url": image.data_url}}
+
+    def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
+        content = [*image_parts, {"type": "text", "text": prompt}] if prompt else image_parts
+        return {"messages": [{"role": "user", "content": content}]}
+
+    def probe_settings(self, model: str | None, host: str) -> Json:
+        # OpenAI's reasoning models reject the old name; Ollama knows no other.
+        is_openai = is_openai_host(host) or _OPENAI_MODEL.match(model or "")
+        return {
+            "model": model,
+            "max_completion_tokens" if is_openai else "max_tokens": PROBE_TOKENS,
+        }
+
+    def text(self, response: Json) -> str:
+        return self._first_choice(response, "message")
+
+    def delta(self, event: Json) -> str:
+        return self._first_choice(event, "delta")
+
+    def usage(self, response: Json) -> Usage | None:
+        return token_usage(response.get("usage"), "prompt_tokens", "completion_tokens")
+
+    def refusal(self, body: Json, text: str) -> Json:
+        wants_data = (
+            as_dict(body.get("response_format")).get("type", "text") != "text"
+            or forces_tool(body.get("tool_choice"))
+            or forces_tool(body.get("function_call"))
+        )
+        count = body.get("n", 1)
+        # `refusal` stops a parser at once, but some frameworks raise on it in a plain call.
+        message = {"role": "assistant", "content": text, "refusal": text if wants_data else None}
+        return {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": body.get("model") or "",
+            "choices": [
+                {"index": index, "message": message, "finish_reason": "stop", "logprobs": None}
+                for index in range(count if count in range(1, 129) else 1)
+            ],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+
+    def events(self, body: Json, refusal: Json) -> list[Json]:
+        def chunk(choices: list[Json], usage: Json | None = None) -> Json:
+            return refusal | {"object": "chat.completion.chunk", "choices": choices, "usage": usage}
+
+        chunks = []
+        for choice in refusal["choices"]:
+            start = {"index": choice["index"], "delta": choice["message"], "finish_reason": None}
+            chunks += [chunk([start]), chunk([start | {"delta": {}, "finish_reason": "stop"}])]
+        if as_dict(body.get("stream_options")).get("include_usage"):
+            chunks.append(chunk([], refusal["usage"]))
+        return chunks
+
+    def _first_choice(self, response: Json, field: str) -> str:
+        for choice in dicts(response.get("choices")):  # Azure sends chunks with none.
+            if not choice.get("index"):
+                message = as_dict(choice.get(field))
+                parts = read_parts(message.get("content") or message.get("refusal"))
+                return "".join(part for part in parts if isinstance(part, str))
+        return ""
+
+
+CHAT = Chat()

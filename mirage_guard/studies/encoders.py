@@ -1,0 +1,88 @@
+"""The studies of the encoder: against other encoders, and layer against layer."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import pdist
+from scipy.stats import spearmanr
+
+from mirage_guard.detector.observer import load_observer
+from mirage_guard.evaluation.metrics import auroc
+from mirage_guard.evaluation.stored import StoredObserver
+from mirage_guard.studies import fitted
+from mirage_guard.studies.blocks import Block, NotEnough, Plot, Row, Table
+from mirage_guard.studies.features import frames_of, paper_features
+from mirage_guard.studies.signals import by_layer
+from mirage_guard.studies.trial import Trial, Values
+
+_MAX_IMAGES = 200
+_MIN_IMAGES = 4
+
+
+def encoders(trial: Trial) -> Iterator[Block]:
+    fitted.folds(trial)
+    features = {trial.detector.scorer.observer.name: trial.features}
+    for name in trial.encoders:
+        observer = load_observer(name, trial.detector.device)
+        observer = StoredObserver(observer, trial.cache) if trial.cache else observer
+        found = paper_features(trial.records, trial.detector, observer, trial.progress)
+        features[observer.name] = replace(found, places=trial.features.places)
+
+    related, gaps = trial.related, {}
+    rows: list[Row] = []
+    for name, own in features.items():
+        scores = {column: own.column(column) for column in ("final_cos", "late", "ias")}
+        local = fitted.matrix(replace(trial, features=own), fitted.PAPER_LOCAL)
+        scores["XGBoost"] = fitted.cross_validate(trial, local)
+        gap = float(scores["late"][related].mean() - scores["late"][~related].mean())
+        row: Row = {"encoder": name, "late-layer gap": gap}
+        rows.append(
+            row | {f"AUROC, {n}": auroc(s[related], s[~related]) for n, s in scores.items()}
+        )
+        gaps[name] = by_layer(own.curves[related].mean(axis=0) - own.curves[~related].mean(axis=0))
+    note = "The gap is related less unrelated, in the encoder's own scale. AUROC has no scale."
+    yield Table("The paper's local features", note, rows)
+    yield Plot("The gap by layer", "Related less unrelated.", "layer", "cosine", gaps)
+
+
+def similarity(trial: Trial) -> Iterator[Block]:
+    layers = _mean_patches(trial)
+    if len(layers) < _MIN_IMAGES:
+        raise NotEnough(f"This needs {_MIN_IMAGES} different images.")
+    each = layers.swapaxes(0, 1)
+    series = {
+        name: by_layer(np.array([compare(layer, each[-1]) for layer in each]))
+        for name, compare in (("linear CKA", linear_cka), ("RSA", rsa))
+    }
+    note = f"The mean projected patch of each of {len(layers)} images."
+    yield Plot("Each layer against the last", note, "layer", "similarity", series)
+
+
+def linear_cka(first: Values, second: Values) -> float:
+    """Both are (images, dim)."""
+    a, b = (centred @ centred.T for centred in (x - x.mean(axis=0) for x in (first, second)))
+    return float((a * b).sum() / (np.linalg.norm(a) * np.linalg.norm(b)))
+
+
+def rsa(first: Values, second: Values) -> float:
+    """The rank correlation of the images' cosine distances."""
+    return float(spearmanr(pdist(first, "cosine"), pdist(second, "cosine")).statistic)
+
+
+def _mean_patches(trial: Trial) -> Values:
+    """(images, layers, dim)."""
+    observer = trial.detector.scorer.observer
+    distinct = list({record.image_names: record for record in trial.records}.values())
+    chosen = random.Random(fitted.SEED).sample(distinct, min(_MAX_IMAGES, len(distinct)))
+    means = {}
+    for done, (_, frames) in enumerate(frames_of(chosen, trial.detector), start=1):
+        (code,) = observer.worker.call(partial(observer.encoder.embed_images, [frames[0].pixels]))
+        means[frames[0].key] = code.patches.float().mean(dim=1).cpu().numpy()
+        if trial.progress:
+            trial.progress("Reading layers", done, len(chosen))
+    return np.array(list(means.values()), dtype=np.float64)

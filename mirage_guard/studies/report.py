@@ -1,0 +1,130 @@
+"""Runs the evaluation and the studies, and writes the page and its JSON."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mirage_guard import pages
+from mirage_guard.detector.detector import Detector
+from mirage_guard.dropin import unguarded
+from mirage_guard.errors import ArgumentTypeError
+from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
+from mirage_guard.evaluation.evaluate import Evaluation, evaluate
+from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.records import Record
+from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
+from mirage_guard.gate import Gate
+from mirage_guard.providers.registry import adapter_for
+from mirage_guard.studies.blocks import NotEnough
+from mirage_guard.studies.catalogue import Study, choose
+from mirage_guard.studies.features import own_features
+from mirage_guard.studies.page import Section, draw_page
+from mirage_guard.studies.trial import Backend, Trial, Votes
+
+RECORDED = "the recorded votes"
+
+
+@dataclass(frozen=True)
+class Report:
+    """`data` is what `report.json`, beside the `page`, holds."""
+
+    evaluation: Evaluation
+    page: Path
+    data: dict[str, Any] = field(repr=False)
+
+
+def write_report(
+    data: str | os.PathLike[str] | Iterable[Record],
+    folder: str | os.PathLike[str],
+    *,
+    studies: Iterable[str] = (),
+    encoders: Sequence[str] = (),
+    compare: Sequence[Backend] = (),
+    judge: Backend | None = None,
+    detector: Detector | None = None,
+    backend: object = None,
+    model: str | None = None,
+    cache: CacheChoice = None,
+    progress: Progress | None = None,
+    **evaluate_args: Any,
+) -> Report:
+    """`evaluate`, then write `report.html` and `report.json` into `folder`.
+
+    `encoders` are set beside the detector's, and the models of `compare` beside `backend`. Each
+    model is probed on every record that is not blank, as the paper's baselines require.
+    """
+    pages.require_extra()
+    if not all(isinstance(other, Backend) for other in (*compare, *filter(None, [judge]))):
+        raise ArgumentTypeError("compare and judge take Backend(client, model).")
+    backends = _named([Backend(backend, model), *compare] if backend is not None else compare)
+    encoders = [encoders] if isinstance(encoders, str) else encoders
+    chosen = choose(studies, has_backend=bool(backends), has_encoders=bool(encoders))
+    if any(study.is_live for study in chosen.values()):
+        for asked in filter(None, (*backends.values(), judge)):
+            adapter_for(unguarded(asked.client)).check_sync()
+    out, disk, detector = Path(folder).expanduser(), cache_for(cache), Gate(detector=detector).local
+    out.mkdir(parents=True, exist_ok=True)
+
+    shared: dict[str, Any] = {"cache": disk or False, "progress": progress}
+    result = evaluate(
+        data, detector=detector, backend=backend, model=model, **shared, **evaluate_args
+    )
+    records = [outcome.record for outcome in result.outcomes]
+    voted = {
+        n: collect_votes(records, b.client, model=b.model, **shared) for n, b in backends.items()
+    }
+    if any(record.vote for record in records):
+        voted = {RECORDED: records} | voted if backend is None else voted | {RECORDED: records}
+    votes: dict[str, Votes] = {name: [r.vote for r in own] for name, own in voted.items()}
+
+    detector = with_disk_cache(detector, disk) if disk else detector
+    trial = Trial(
+        result,
+        detector,
+        own_features(result.outcomes, detector, progress),
+        votes,
+        backends,
+        judge,
+        encoders,
+        cache=disk,
+        # A reply may repeat its question, which the shared cache must not hold.
+        replies=disk and DiskCache(out),
+        progress=progress,
+    )
+    return _write(trial, chosen, out)
+
+
+def _write(trial: Trial, studies: dict[str, Study], folder: Path) -> Report:
+    sections: dict[str, Section] = {}
+    for name, study in studies.items():
+        section = sections[name] = Section(study.title)
+        try:
+            for block in study.run(trial):
+                section.blocks.append(block)
+        except NotEnough as why:
+            section.left_out = str(why)
+        if trial.progress:
+            trial.progress("Studying", len(sections), len(studies))
+    data = {
+        "encoder": trial.detector.scorer.observer.name,
+        "evaluation": trial.evaluation.to_dict(),
+        "studies": {name: asdict(section) for name, section in sections.items()},
+    }
+    text = json.dumps(data, allow_nan=False)
+    (folder / "report.json").write_text(text, encoding="utf-8")
+    page = folder / "report.html"
+    page.write_text(draw_page(trial, sections), encoding="utf-8")
+    return Report(trial.evaluation, page, json.loads(text))
+
+
+def _named(backends: Sequence[Backend]) -> dict[str, Backend]:
+    named: dict[str, Backend] = {}
+    for number, backend in enumerate(backends, start=1):
+        name = backend.model or "the backend"
+        named[f"{name} ({number})" if name in named else name] = backend
+    return named

@@ -1,0 +1,111 @@
+"""What the studies share: the guard's outcomes, each record's features, and the models' votes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mirage_guard import policy
+from mirage_guard.detector.detector import Detector
+from mirage_guard.evaluation.cache import DiskCache
+from mirage_guard.evaluation.evaluate import Evaluation
+from mirage_guard.evaluation.metrics import Outcome, measure
+from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.records import Record
+from mirage_guard.studies.blocks import Row
+from mirage_guard.verdict import Label, Reason
+
+if TYPE_CHECKING:
+    from mirage_guard.studies.features import Features
+
+Values = NDArray[Any]
+Votes = Sequence[Label | None]
+
+SHARES = ("wrong refusals", "missed mismatches", "probe rate", "accuracy", "mirage rate")
+AT_RECALL = "mirage rate at equal recall"
+SHARE_COLUMNS = (*SHARES, AT_RECALL)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Anything that `GuardedVLM` takes. `model` also names it in the report."""
+
+    client: object = field(repr=False)
+    model: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Trial:
+    """`features` have a row for each record that is not blank. `votes` have one for every record.
+
+    The first of `votes` is the main one, and `backends` are those that can be asked.
+    """
+
+    evaluation: Evaluation
+    detector: Detector
+    features: Features
+    votes: Mapping[str, Votes] = field(default_factory=dict)
+    backends: Mapping[str, Backend] = field(default_factory=dict)
+    judge: Backend | None = None
+    encoders: Sequence[str] = ()
+    cache: DiskCache | None = None
+    replies: DiskCache | None = None
+    progress: Progress | None = None
+    memory: dict[object, Any] = field(default_factory=dict)
+    """What one study worked out and another needs."""
+
+    @property
+    def outcomes(self) -> Sequence[Outcome]:
+        return self.evaluation.outcomes
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """Those that `features` describe."""
+        return [self.outcomes[place].record for place in self.features.places]
+
+    @cached_property
+    def related(self) -> Values:
+        return np.array([record.label is Label.RELATED for record in self.records], dtype=bool)
+
+    @property
+    def main_voter(self) -> str | None:
+        return next(iter(self.votes), None)
+
+    def votes_of(self, voter: str) -> Votes:
+        return [self.votes[voter][place] for place in self.features.places]
+
+    def groups(self, column: str) -> dict[str, Values]:
+        """A mask over `records` for each value of their `domain` or `condition`."""
+        names = np.array([getattr(record, column) or "(none)" for record in self.records])
+        return {name: names == name for name in dict.fromkeys(names.tolist())}
+
+    def decided_by(self, p_related: Values, *, probed: bool = False) -> list[Outcome]:
+        """The outcomes under another detector, which releases from one half. Stage 1 stays."""
+        outcomes = list(self.outcomes)
+        for place, p in zip(self.features.places, p_related.tolist(), strict=True):
+            label = Label.RELATED if p >= 0.5 else Label.UNRELATED
+            reason = Reason.LOCAL_MATCH if p >= 0.5 else Reason.LOCAL_MISMATCH
+            verdict = policy.verdict_for(label, reason, p)
+            outcomes[place] = replace(outcomes[place], verdict=verdict, probed=probed)
+        return outcomes
+
+    def guarded(self, voter: str | None) -> list[Outcome]:
+        """The guard's own outcomes, had this voter answered its probes."""
+        outcomes = []
+        for place, outcome in enumerate(self.outcomes):
+            probed = voter is not None and policy.wants_probe(outcome.local, "when_unsure")
+            vote = self.votes[voter][place] if voter and probed else None
+            verdict = policy.decide(outcome.local, vote)
+            outcomes.append(replace(outcome, verdict=verdict, probed=probed))
+        return outcomes
+
+    def figures(self, outcomes: Sequence[Outcome], *, probes: bool = False) -> Row:
+        found = measure(outcomes, self.evaluation.at_recall)
+        names = [name for name in SHARES if probes or name != "probe rate"]
+        row: Row = {name: found[name.replace(" ", "_")] for name in names}
+        return row | {AT_RECALL: found["mirage_rate_at_recall"], "AUROC": found["auroc"]}
