@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mirage_guard import Label
-from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, Record
+from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, NegativeSampler, Record
 
 # Its licence forbids commercial use, so nothing that ships may be fitted on it.
 MEASURE_ONLY = "mmlongbench_doc"
@@ -44,32 +44,33 @@ def by_domain(records: list[Record]) -> dict[str, list[Record]]:
     return dict(groups)
 
 
-def mismatch(record: Record, donor: Record, condition: str, vote: Label | None = None) -> Record:
+def mismatch(record: Record, shown: Record, condition: str, vote: Label | None = None) -> Record:
     return replace(
-        record, images=donor.images, label=Label.UNRELATED, condition=condition, vote=vote
+        record, images=shown.images, label=Label.UNRELATED, condition=condition, vote=vote
     )
 
 
 def with_swaps(samples: list[Record], rng: random.Random) -> list[Record]:
-    domains, records = by_domain(samples), _with_votes(samples)
+    sampler, domains = NegativeSampler(samples, rng), by_domain(samples)
+    records = _with_votes(samples, sampler)
     for domain, own in domains.items():
         others = [name for name in domains if name != domain and {name, domain} not in _SIBLINGS]
         for sample in rng.sample(own, min(len(own), _SWAPS_A_DOMAIN)):
-            donor = rng.choice([s for s in own if set(s.images).isdisjoint(sample.images)])
-            records.append(mismatch(sample, donor, IN_DOMAIN))
-            records.append(mismatch(sample, rng.choice(domains[rng.choice(others)]), OUT_OF_DOMAIN))
+            near = sampler.draw(sample, [domain], IN_DOMAIN)
+            far = sampler.draw(sample, [rng.choice(others)], OUT_OF_DOMAIN)
+            records += filter(None, (near, far))
     return records
 
 
-def _with_votes(samples: list[Record]) -> list[Record]:
+def _with_votes(samples: list[Record], sampler: NegativeSampler) -> list[Record]:
     """The samples, and the in-domain swaps that have a model-labelled vote."""
     records = {sample.id: sample for sample in samples}
-    donors = {" ".join(Path(str(image)).stem for image in s.images): s for s in samples}
+    by_images = {" ".join(Path(str(image)).stem for image in s.images): s for s in samples}
     swaps = []
     for row in csv.DictReader(_VOTES.read_text("utf-8").splitlines()):
-        sample, donor, vote = records[row["sample"]], donors[row["images"]], Label(row["vote"])
-        if donor.images == sample.images:
+        sample, shown, vote = records[row["sample"]], by_images[row["images"]], Label(row["vote"])
+        if shown.images == sample.images:
             records[sample.id] = replace(sample, vote=vote)
-        else:
-            swaps.append(mismatch(sample, donor, IN_DOMAIN, vote))
+        elif sampler.allows(sample.question, shown):
+            swaps.append(mismatch(sample, shown, IN_DOMAIN, vote))
     return [*records.values(), *swaps]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mirage_guard import Label
 from mirage_guard.detector.examples import examples, topics
-from mirage_guard.evaluation.records import GENERAL_PROMPT, OUT_OF_DOMAIN, Record
+from mirage_guard.evaluation.records import GENERAL_PROMPT, OUT_OF_DOMAIN, NegativeSampler, Record
 from training.corpus import by_domain, mismatch
 from training.drawn import draw_samples
 
@@ -80,7 +80,8 @@ def made_up_records(samples: list[Record], rng: random.Random) -> list[Record]:
             foreign = rng.choice([other.name for other in topics() if clashes(other.name, image)])
             stray = _asked(image, writer.prompt(foreign), "clashing_prompt")
             records.append(replace(stray, label=Label.UNRELATED))
-    return records
+    sampler = NegativeSampler([*samples, *(r for r in records if r.label is Label.RELATED)], rng)
+    return [r for r in records if r.label is Label.RELATED or sampler.allows(r.question, r)]
 
 
 def _asked(image: Record, prompt: str, condition: str) -> Record:

@@ -7,7 +7,7 @@ import logging
 import os
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -65,6 +65,51 @@ class Record:
     def image_names(self) -> tuple[Hashable, ...]:
         """Equal for records that name the same images, without reading them."""
         return tuple(map(_name, self.images))
+
+
+class NegativeSampler:
+    """Pairs a question with another sample's images, but never with one that it was asked of.
+
+    `identify` maps an image's name to a key that is equal for copies of that image.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Record],
+        rng: random.Random,
+        identify: Callable[[Hashable], Hashable] = lambda name: name,
+    ) -> None:
+        self._samples, self._rng, self._identify = samples, rng, identify
+        self._pool = lru_cache(maxsize=256)(self._find_pool)
+        self._asked_of: dict[str, set[Hashable]] = defaultdict(set)
+        for sample in samples:
+            self._asked_of[word(sample.question)].update(map(identify, sample.image_names))
+
+    def allows(self, question: str, shown: Record) -> bool:
+        """Whether the images of `shown` may be labelled unrelated to `question`."""
+        return self._asked_of[word(question)].isdisjoint(map(self._identify, shown.image_names))
+
+    def draw(self, sample: Record, domains: Iterable[str], condition: str) -> Record | None:
+        """`sample` with images from one of `domains`, or None if none are allowed."""
+        domains = frozenset(domains)
+        # Rejection sampling nearly always succeeds, and saves filtering the pool for each sample.
+        tries = self._rng.choices(self._pool(domains), k=_DRAWS)
+        other = next((other for other in tries if self.allows(sample.question, other)), None)
+        if other is None and (allowed := self._pool(domains, sample.question)):
+            other = self._rng.choice(allowed)
+        return other and _variant(sample, other.images, Label.UNRELATED, condition)
+
+    def _find_pool(self, domains: frozenset[str], question: str | None = None) -> list[Record]:
+        pool = [sample for sample in self._samples if sample.domain in domains]
+        return pool if question is None else [s for s in pool if self.allows(question, s)]
+
+
+def group_by_image(records: Sequence[Record]) -> list[list[int]]:
+    """The indexes of the records that name the same images, so that each image is read once."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, record in enumerate(records):
+        groups[record.image_names].append(index)
+    return list(groups.values())
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[Record]:
@@ -169,35 +214,16 @@ def _read_images(
 
 
 def _with_swaps(samples: Sequence[Record], contents: _Contents, seed: int) -> list[Record]:
-    rng = random.Random(seed)
-    keys = {s.image_names: {contents[name].key for name in s.image_names} for s in samples}
-    fitting: dict[str, set[bytes]] = defaultdict(set)
-    for sample in samples:
-        fitting[word(sample.question)] |= keys[sample.image_names]
-
-    @lru_cache(maxsize=256)
-    def donors(domain: str, condition: str, question: str | None = None) -> list[Record]:
-        pool = [s for s in samples if (s.domain == domain) == (condition == IN_DOMAIN)]
-        return pool if question is None else [s for s in pool if is_foreign(s, question)]
-
-    def is_foreign(donor: Record, question: str) -> bool:
-        return keys[donor.image_names].isdisjoint(fitting[question])
-
-    def draw(domain: str, condition: str, question: str) -> Record | None:
-        # Drawing blind is nearly always enough, and spares a pass over the pool for each sample.
-        for donor in rng.choices(donors(domain, condition), k=_DRAWS):
-            if is_foreign(donor, question):
-                return donor
-        pool = donors(domain, condition, question)
-        return rng.choice(pool) if pool else None
-
-    conditions = [IN_DOMAIN, OUT_OF_DOMAIN][: len({sample.domain for sample in samples})]
+    sampler = NegativeSampler(samples, random.Random(seed), lambda name: contents[name].key)
+    domains = frozenset(sample.domain for sample in samples)
+    conditions = [IN_DOMAIN, OUT_OF_DOMAIN][: len(domains)]
     records = []
     for sample in samples:
         records.append(sample)
         for condition in conditions:
-            if donor := draw(sample.domain, condition, word(sample.question)):
-                records.append(_variant(sample, donor.images, Label.UNRELATED, condition))
+            pool = {sample.domain} if condition == IN_DOMAIN else domains - {sample.domain}
+            if negative := sampler.draw(sample, pool, condition):
+                records.append(negative)
     if lacking := len(samples) * (1 + len(conditions)) - len(records):
         log.warning("%d swaps can't be made: no other image is unrelated to the question.", lacking)
     return records

@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import random
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -11,7 +12,9 @@ from PIL import Image
 from mirage_guard import Label, MirageGuardError
 from mirage_guard.errors import UsageError
 from mirage_guard.evaluation import DataError, Record, four_conditions, read_records, read_rows
+from mirage_guard.evaluation.records import group_by_image
 from tests.evaluation.toy import COLOURS, card, row, write, write_samples
+from training import corpus
 
 CSV = (
     "image,question,options,label,domain\n"
@@ -156,3 +159,23 @@ def test_a_split_is_chosen_before_swapping(folder):
     assert images == {"red", "orange"}
     with pytest.raises(MirageGuardError, match="Its splits: cold, warm"):
         read_records(path, split="test")
+
+
+def test_records_are_grouped_by_their_images():
+    records = [Record(images, "q") for images in (["a"], ["b"], ["a", "b"], ["a"])]
+    assert group_by_image(records) == [[0, 3], [1], [2]]
+
+
+def test_training_never_calls_an_image_unrelated_to_a_question_asked_of_it(tmp_path, monkeypatch):
+    (tmp_path / "votes.csv").write_text("sample,images,vote\na0,a1,unrelated\na0,a3,unrelated\n")
+    monkeypatch.setattr(corpus, "_VOTES", tmp_path / "votes.csv")
+    questions = ["Is it a CT?", "is it a CT?", "Is it a CT?", "Which organ?"]
+    samples = [
+        Record(f"{domain}{number}.png", question, domain=domain, id=f"{domain}{number}")
+        for domain in "ab"
+        for number, question in enumerate(questions)
+    ]
+    swaps = corpus.with_swaps(samples, random.Random(0))[len(samples) :]
+
+    assert len(swaps) == 1 + 2 * len(samples)
+    assert all(("CT" in swap.question) == ("3" in swap.images[0]) for swap in swaps)

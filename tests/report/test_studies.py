@@ -108,11 +108,11 @@ def test_the_ablation_finds_the_feature_that_matters():
         assert 0 < row["gain"].low < row["gain"].value < row["gain"].high
 
 
-def test_all_five_classifiers_learn(monkeypatch):
-    trial = trial_of()
-    trial.memory["folds"] = [(np.arange(40), np.arange(40))]  # One fit each is enough here.
-    (table,) = fusions.classifiers(trial)
-    assert list(column(table, "AUROC").values()) == [1] * 5
+@pytest.mark.parametrize(("signal", "low", "high"), [("final_cos", 0.99, 1), (None, 0.25, 0.75)])
+def test_all_five_classifiers_learn_a_signal_and_not_noise(monkeypatch, signal, low, high):
+    monkeypatch.setattr(fitted, "FOLDS", 2)
+    (table,) = fusions.classifiers(trial_of(signal, questions=60))
+    assert [low <= auroc <= high for auroc in column(table, "AUROC").values()] == [True] * 5
 
 
 def test_a_domain_left_out_is_not_learnt_from():
