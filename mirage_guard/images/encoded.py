@@ -6,12 +6,13 @@ import io
 import itertools
 from collections.abc import Iterator, Sequence
 
-from PIL import ExifTags, Image, JpegImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 from PIL.ImageFile import ImageFile as PillowFile
 
 from mirage_guard.errors import require
 from mirage_guard.images import limits
 from mirage_guard.images.export import ImageFile, ProviderLimits
+from mirage_guard.images.jpeg import LargeJpeg
 from mirage_guard.images.reader import spread
 from mirage_guard.images.render import Page, reduction, render
 from mirage_guard.images.unusable import UnusableImage, decoding
@@ -49,7 +50,7 @@ class EncodedReader:
         if self.kind == "HEIC":
             image = require("pillow_heif", "heic").HeifImageFile(stream)
         elif self.kind == "JPEG":  # Not the factory: a phone's extra MPO frames are no pages.
-            image = JpegImagePlugin.JpegImageFile(stream)
+            image = LargeJpeg(self._data)
         else:
             image = Image.OPEN[self.kind][0](stream, "")
         limits.check_size(*image.size)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from mirage_guard.errors import MirageGuardError, MissingExtraError
-from mirage_guard.images.pillow_limit import our_pixel_limit
+from PIL import Image
+
+from mirage_guard.errors import LimitError, MirageGuardError, MissingExtraError
 
 Cause = Literal["missing", "undecodable", "needs_extra", "unfetchable", "unseen"]
 
@@ -27,8 +28,11 @@ class UnusableImage(MirageGuardError):
 def decoding(kind: str) -> Iterator[None]:
     """Turn whatever a decoder raises into one of our errors."""
     try:
-        with our_pixel_limit():
-            yield
+        yield
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise LimitError(
+            f"The {kind} image has more pixels than PIL.Image.MAX_IMAGE_PIXELS allows."
+        ) from None
     except MissingExtraError as error:
         raise UnusableImage(f"The image is a {kind} file. {error}", "needs_extra") from None
     except (MirageGuardError, MemoryError):

@@ -10,7 +10,7 @@ from PIL import Image, ImageFile
 
 from mirage_guard.errors import LimitError
 from mirage_guard.images import limits, open_images
-from tests.images.samples import distance, saved, saved_all, scene, seen
+from tests.images.samples import distance, heic, saved, saved_all, scene, seen
 
 DOT = Image.new("L", (8, 8))
 
@@ -103,14 +103,37 @@ def test_the_prompt_limit_counts_bytes():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PCX"])
-def test_pillows_own_limit_holds_for_the_host_and_not_for_us(kind, monkeypatch):
-    data = saved(scene(), kind)
+@pytest.mark.parametrize("kind", ["JPEG", "HEIC", "PNG"])
+def test_a_phones_formats_are_not_held_to_pillows_limit(kind, monkeypatch):
+    data = heic(scene()) if kind == "HEIC" else saved(scene(), kind)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert distance(seen(data), scene()) < 3
-    assert Image.MAX_IMAGE_PIXELS == 100
     with pytest.raises(Image.DecompressionBombError):
-        Image.open(io.BytesIO(data))
+        Image.open(io.BytesIO(saved(scene())))
+
+
+def test_elsewhere_pillows_limit_is_a_limit_error(monkeypatch):
+    data = saved(scene(), "TIFF")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(LimitError, match="MAX_IMAGE_PIXELS"):
+        seen(data)
+
+
+PILLOW_UNCHANGED = """
+from PIL import Image, ImageFile
+
+def settings():
+    return {**vars(Image), **vars(ImageFile)}
+
+before = settings()
+import mirage_guard.images
+print([name for name, value in settings().items() if value is not before.get(name)])
+"""
+
+
+def test_importing_leaves_pillow_as_it_is():
+    run = subprocess.run([sys.executable, "-c", PILLOW_UNCHANGED], capture_output=True, text=True)
+    assert (run.stdout.strip(), run.stderr) == ("[]", "")
 
 
 UNDER_A_CAP = """
@@ -134,11 +157,11 @@ def test_under_a_memory_cap(tmp_path):
     largest = Image.new("L", (20000, 10000), 255)
     largest.paste(0, (5000, 5000, 9000, 5001))
     largest.save(tmp_path / "largest.jpg")
-    largest.save(tmp_path / "largest.tif", compression="packbits")
+    largest.save(tmp_path / "largest.png", compress_level=1)
     (tmp_path / "bomb.png").write_bytes(claiming("PNG", 100_000, 100_000))
     with (tmp_path / "huge.png").open("wb") as sparse:
         sparse.truncate(2_000_000_000)
-    names = ["largest.jpg", "largest.tif", "bomb.png", "huge.png"]
+    names = ["largest.jpg", "largest.png", "bomb.png", "huge.png"]
     run = subprocess.run(
         [sys.executable, "-c", UNDER_A_CAP, *names], cwd=tmp_path, capture_output=True, text=True
     )
