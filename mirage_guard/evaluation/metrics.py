@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ PAPER_RECALL = 0.62
 """The related recall of the paper's recipe on our corpus: mirage rates compare at equal recall."""
 
 _RESAMPLES = 1000
+_Z = NormalDist().inv_cdf(0.975)
 _LABELS = list(Label)
 
 _Array = NDArray[Any]
@@ -87,20 +89,21 @@ def share(hits: _Array) -> Figure | None:
 
 def auroc(related: _Array, unrelated: _Array) -> Figure | None:
     """With DeLong's interval."""
-    # Imported late, here and below: they take a second, which reading a file should not cost.
-    from scipy.stats import norm, rankdata
-    from sklearn.metrics import roc_auc_score
-
     m, n = len(related), len(unrelated)
     if not m or not n:
         return None
-    scores = np.concatenate([related, unrelated])
-    value = float(roc_auc_score(np.arange(m + n) < m, scores))
-    ranks = rankdata(scores)
-    placements = (ranks[:m] - rankdata(related)) / n, (ranks[m:] - rankdata(unrelated)) / m
+    placements = _share_below(related, unrelated), _share_below(unrelated, related)
+    value = float(placements[0].mean())
     variance = sum(p.var(ddof=1) / len(p) for p in placements) if min(m, n) > 1 else 0.0
-    margin = float(norm.ppf(0.975)) * math.sqrt(variance)
+    margin = _Z * math.sqrt(variance)
     return _figure(value, value - margin, value + margin, m + n, evidence=min(m, n))
+
+
+def _share_below(scores: _Array, others: _Array) -> _Array:
+    """For each score, the share of `others` that are lower. A tie counts half."""
+    others = np.sort(others)
+    below: _Array = others.searchsorted(scores, "left") + others.searchsorted(scores, "right")
+    return below / (2 * len(others))
 
 
 def _score(verdict: Verdict) -> float:
@@ -146,7 +149,8 @@ def _figure(value: float, low: float, high: float, count: int, *, evidence: int)
 
 
 def _wilson(value: float, count: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    interval = binomtest(round(value * count), count).proportion_ci(method="wilson")
-    return float(interval.low), float(interval.high)
+    hits = round(value * count)
+    centre = hits + _Z**2 / 2
+    margin = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)
+    low, high = ((centre + sign * margin) / (count + _Z**2) for sign in (-1, 1))
+    return (low if hits > 0 else 0.0), (high if hits < count else 1.0)  # Exact, despite rounding.

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from mirage_guard import Label, Reason, Verdict
 from mirage_guard.evaluation import Outcome, Record
@@ -60,6 +60,13 @@ def test_a_figure_without_records_is_none():
 def test_wilsons_interval():
     figure = share(np.arange(10) < 1)
     assert (figure.low, figure.high) == pytest.approx((0.0179, 0.4042), abs=1e-4)
+
+
+def test_auroc_with_ties_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    related, unrelated = rng.integers(2, 8, 50), rng.integers(0, 6, 70)
+    expected = roc_auc_score(np.arange(120) < 50, np.concatenate([related, unrelated]))
+    assert auroc(related, unrelated).value == pytest.approx(expected)
 
 
 def test_the_auroc_interval_covers_the_truth_95_times_in_100():
