@@ -80,6 +80,8 @@ def test_damaged_exif_is_ignored():
     ("mode", "kind"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("YCbCr", "TIFF"), ("LAB", "TIFF")]
 )
 def test_colour_models(mode, kind):
+    if mode == "YCbCr" and Image.__version__ < "13":
+        pytest.skip("Older Pillows can't read an uncompressed YCbCr TIFF.")
     assert distance(seen(saved(scene().convert(mode), kind)), scene()) < 3
 
 
