@@ -12,13 +12,13 @@ import numpy as np
 import typer
 
 from mirage_guard import Detector, Label
-from mirage_guard.detector.observer import observe_with
 from mirage_guard.detector.scorer import Scorer
+from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.evaluation import Evaluation, Record, calibrate, evaluate, read_records
 from mirage_guard.evaluation.progress import quiet
-from mirage_guard.fitting.fit import fit_from_nothing
+from mirage_guard.fitting.fit import fit_from_scratch
 from mirage_guard.fitting.samples import Sample
 from mirage_guard.testing import FakeVLM
 from training.build import prepare
@@ -82,7 +82,7 @@ def useless_backends(corpus: Path) -> None:
     """Backends that tell nothing, before and after `calibrate` with them on train pairs."""
     pairs, rng = read_records(corpus / "pairs.jsonl"), random.Random(0)
     train = [sample for sample in read_samples(corpus, "train") if sample.domain != MEASURE_ONLY]
-    lessons = rng.sample(with_swaps(train, rng), 300)
+    train_pairs = rng.sample(with_swaps(train, rng), 300)
     _summary("local only", evaluate(pairs))
     backends = {
         "always related": FakeVLM(vote=Label.RELATED),
@@ -92,7 +92,7 @@ def useless_backends(corpus: Path) -> None:
     for name, backend in backends.items():
         _summary(name, evaluate(pairs, backend=backend))
         with tempfile.TemporaryDirectory() as folder:
-            path = calibrate(lessons, Path(folder, "calibration"), backend=backend).path
+            path = calibrate(train_pairs, Path(folder, "calibration"), backend=backend).path
             mine = Detector(calibration=path)
             _summary("  after calibrate", evaluate(pairs, detector=mine, backend=backend))
 
@@ -101,7 +101,7 @@ def useless_backends(corpus: Path) -> None:
 def precision(corpus: Path) -> None:
     """How often the fast path gives the verdict of plain float32."""
     pairs, fast = read_records(corpus / "pairs.jsonl", add_blanks=False), Detector()
-    exact = fast.with_scorer(fast.scorer.with_observer(observe_with(DEFAULT, Runtime())))
+    exact = fast.with_scorer(fast.scorer.with_runner(start_runner(DEFAULT, Runtime())))
     both = zip(_released(pairs, fast), _released(pairs, exact), strict=True)
     _show("verdicts that agree", (one == other for one, other in both))
 
@@ -109,13 +109,13 @@ def precision(corpus: Path) -> None:
 @app.command()
 def unseen_domains(corpus: Path) -> None:
     """Rebuild the calibration without each domain in turn, and check its related test pairs."""
-    material, detector = prepare(corpus, quiet), Detector()
+    data, detector = prepare(corpus, quiet), Detector()
     related = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
     refused: list[bool] = []
     for domain, records in by_domain(related).items():
-        real, made_up = (_without(domain, part) for part in (material.samples, material.made_up))
-        fit = fit_from_nothing(real, material.observer, material.curriculum, quiet, made_up)
-        scorer = Scorer(detector.scorer.observer, fit.calibration)
+        real, made_up = (_without(domain, part) for part in (data.samples, data.made_up))
+        fit = fit_from_scratch(real, data.runner, data.trainer, quiet, made_up)
+        scorer = Scorer(detector.scorer.runner, fit.calibration)
         own = [not released for released in _released(records, detector.with_scorer(scorer))]
         _show(f"{domain} refused", own)
         refused += own

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mirage_guard.detector.examples import examples
+from mirage_guard.detector.prompt.examples import examples
 from training.drawn import draw_samples
 
 

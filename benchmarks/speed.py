@@ -26,11 +26,11 @@ from PIL import Image
 from benchmarks.inputs import Inputs
 from mirage_guard import Detector, GuardedVLM, guard
 from mirage_guard.detector import calibration_file
-from mirage_guard.detector.observer import Observer
 from mirage_guard.detector.scorer import Scorer
-from mirage_guard.encoders.loading import load_encoder
+from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.open_clip import OpenClipEncoder
 from mirage_guard.encoders.presets import DEFAULT
+from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.testing import FakeVLM
 from tests.paper import tc_lia
@@ -45,29 +45,29 @@ _PAPER, _CHECK = "the paper's method", "check"
 def against_the_paper(detector: Detector, inputs: Inputs, with_vit_h: bool) -> dict[str, Measure]:
     """ViT-H/14 has random weights here, the same on both sides; they cost what real ones do."""
     # All on one thread: several sets of OpenMP threads in a process slow each other down.
-    worker, runtime = detector.scorer.observer.worker, detector.scorer.observer.encoder.runtime
-    model, _, preprocess = worker.call(
+    queue, runtime = detector.scorer.runner.queue, detector.scorer.runner.encoder.runtime
+    model, _, preprocess = queue.call(
         lambda: open_clip.create_model_and_transforms("ViT-H-14", force_custom_text=True)
     )
     tokenizer, routing = open_clip.get_tokenizer("ViT-H-14"), torch.randn(29, 1024)
 
     def paper(path: Path, question: str) -> object:
         image = Image.open(path).convert("RGB")
-        return worker.call(
+        return queue.call(
             lambda: tc_lia(model.eval(), preprocess, tokenizer, image, question, routing)
         )
 
-    plain = Observer("plain", worker.call(lambda: load_encoder(DEFAULT, Runtime())), worker)
-    exact = detector.with_scorer(detector.scorer.with_observer(plain))
+    plain = start_runner(DEFAULT, Runtime(), queue)
+    exact = detector.with_scorer(detector.scorer.with_runner(plain))
     calls: dict[str, Callable[[Path, str], object]] = {
         _PAPER: paper,
         _CHECK: detector.check,
         "check in plain float32": exact.check,
     }
     if with_vit_h:
-        encoder = worker.call(lambda: OpenClipEncoder(copy.deepcopy(model), tokenizer, runtime))
+        encoder = queue.call(lambda: OpenClipEncoder(copy.deepcopy(model), tokenizer, runtime))
         portable = calibration_file.read_calibration(calibration_file.PORTABLE)
-        vit_h = detector.with_scorer(Scorer(Observer("paper", encoder, worker), portable))
+        vit_h = detector.with_scorer(Scorer(Runner("paper", encoder, queue), portable))
         # As `expect`, because random weights might take the question for a general one.
         calls["check with ViT-H/14"] = lambda path, text: vit_h.check(path, "", expect=text)
     return {name: partial(_on_a_new_pair, inputs, call) for name, call in calls.items()}
@@ -161,7 +161,7 @@ def compare(measures: dict[str, Measure], rounds: int) -> None:
 def main(rounds: int = 15, paper_only: bool = False) -> None:
     """With --paper-only, just the default check against the paper's method."""
     detector = Detector().load()
-    print(detector.scorer.observer.encoder.runtime, f"{torch.get_num_threads()} threads\n")
+    print(detector.scorer.runner.encoder.runtime, f"{torch.get_num_threads()} threads\n")
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(Path(folder))
         if not paper_only:

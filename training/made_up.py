@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from mirage_guard import Label
-from mirage_guard.detector.examples import examples, topics
+from mirage_guard.detector.prompt.examples import examples, topics
 from mirage_guard.evaluation.records import GENERAL_PROMPT, OUT_OF_DOMAIN, NegativeSampler, Record
 from training.corpus import by_domain, mismatch
 from training.drawn import draw_samples
@@ -28,8 +28,8 @@ DOMAIN_TOPICS = {
 _DRAWINGS = 240
 _PROMPTS_A_DOMAIN = 200
 _GENERAL_A_DOMAIN = 150
-_SHARE_OF_EXAMPLES = 0.4
-"""The rest stay unseen by the fusion, to fit the reader that makes its features."""
+_EXAMPLE_FRACTION = 0.4
+"""The rest stay unseen by the fusion, to fit the prompt model that makes its features."""
 
 
 def drawn_records() -> list[Record]:
@@ -93,7 +93,7 @@ class _PromptWriter:
         self._rng = rng
         self._lines: dict[str, list[str]] = defaultdict(list)
         for example in examples():
-            if rng.random() < _SHARE_OF_EXAMPLES:
+            if rng.random() < _EXAMPLE_FRACTION:
                 self._lines[example.source].append(example.text)
 
     def prompt(self, source: str) -> str:

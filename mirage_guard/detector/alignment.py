@@ -1,44 +1,30 @@
-"""Stage 3, TC-LIA: how the best-matching patches agree with the question, layer by layer."""
+"""Stage 3, TC-LIA: how the best-matching patches agree with the question, layer by layer.
+
+`curve` is the paper's `a[l]`: at each layer, the mean cosine of the question's best patches.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
-import torch
 
 from mirage_guard.detector.vectors import Array
 
-TOP_PATCHES = 10
+
+def late(curve: Array) -> float:
+    return float(curve[len(curve) // 2 :].mean())
 
 
-@dataclass(frozen=True)
-class Alignment:
-    final_cos: float
-    late: float
-    gain: float
-    slope: float
-    ias: float
+def gain(curve: Array) -> float:
+    return late(curve) - float(curve[: len(curve) // 2].mean())
 
 
-def patch_scores(patches: torch.Tensor, text: Array) -> torch.Tensor:
-    """`s[l, i]`, from unit patches (layers, patches, dim) and a unit text vector."""
-    return (patches @ torch.tensor(text).to(patches)).float()
-
-
-def layer_curve(scores: torch.Tensor) -> Array:
-    """`a[l]`: the mean of each layer's best patches."""
-    best = scores.topk(min(TOP_PATCHES, scores.shape[-1])).values
-    return best.mean(dim=-1).cpu().numpy()
-
-
-def align(final_cos: float, curve: Array) -> Alignment:
-    half = len(curve) // 2
-    late = float(curve[half:].mean())
-    gain = late - float(curve[:half].mean())
+def slope(curve: Array) -> float:
     depth = np.arange(len(curve)) - (len(curve) - 1) / 2
-    slope = float(depth @ curve / (depth @ depth))
-    return Alignment(final_cos, late, gain, slope, alignment_score(final_cos, late, gain, slope))
+    return float(depth @ curve / (depth @ depth))
+
+
+def ias(final_cos: float, curve: Array) -> float:
+    return alignment_score(final_cos, late(curve), gain(curve), slope(curve))
 
 
 def alignment_score(final_cos: float, late: float, gain: float, slope: float) -> float:

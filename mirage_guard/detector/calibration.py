@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mirage_guard.detector.features.reference import Reference
 from mirage_guard.detector.fusion import Fusion
-from mirage_guard.detector.reader import Reader
-from mirage_guard.detector.reference import Reference
+from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.vectors import Array
+from mirage_guard.encoders.base import Encoder
+from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.policy import Rule
 from mirage_guard.verdict import Label
 
@@ -24,16 +26,17 @@ _BUDGET_SPENT = 0.85
 _REFUSED_WITHOUT_PROBE = 0.06
 """The part of the refusal budget that is spent without asking the provider."""
 _PROBED = 0.23
-"""The share of good requests that may wait for a probe."""
+"""The fraction of good requests that may wait for a probe."""
+_DEFAULT_LEGACY_FINGERPRINT = "5c9ff657cff98888"
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The portable calibration has no `fingerprint`, `reader`, `reference` or `typical_curves`."""
+    """In the portable calibration, every optional field is None."""
 
     encoder: str
     fingerprint: str | None
-    reader: Reader | None
+    prompt_model: PromptModel | None
     reference: Reference | None
     fusion: Fusion
     related_scores: Array
@@ -42,14 +45,21 @@ class Calibration:
     typical_curves: Array | None
     """The mean layer curves of related and of unrelated pairs."""
     fitted_images: NDArray[np.uint32]
-    """Short hashes of the images fitted on, whose scores must not pass for held-out ones."""
+    """Short hashes of the images fitted on, so that their scores are not taken as held-out."""
     id: str = ""
+
+    def accepts(self, encoder: Encoder) -> bool:
+        """Whether this was fitted for the encoder's weights, or is portable."""
+        if (self.encoder, self.fingerprint) == (DEFAULT.source, _DEFAULT_LEGACY_FINGERPRINT):
+            # These weights are known, so a fine-tuned copy can be told from them.
+            return encoder.fingerprint == DEFAULT.fingerprint
+        return self.fingerprint in (None, encoder.fingerprint, encoder.legacy_fingerprint)
 
     def rule(self, max_false_refusals: float) -> Rule:
         unasked = _REFUSED_WITHOUT_PROBE * max_false_refusals
         refused = _BUDGET_SPENT * max_false_refusals
-        shares = unasked, refused, max(unasked + _PROBED, refused)
-        low, release, high = np.interp(shares, QUANTILES, self.related_scores).tolist()
+        fractions = unasked, refused, max(unasked + _PROBED, refused)
+        low, release, high = np.interp(fractions, QUANTILES, self.related_scores).tolist()
         # A probe that could not change the outcome is not worth its cost.
         weights = [0.0, *self.vote_weights.values()]
         return Rule(

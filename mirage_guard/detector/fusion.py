@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirage_guard.detector.vectors import Array
+from mirage_guard.errors import CalibrationError
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,17 @@ class Fusion:
 
     def contributions(self, features: Mapping[str, float]) -> dict[str, float]:
         """What each feature adds to `baseline`. A split is credited with the change it makes."""
+        if unknown := [name for name in self.names if name not in features]:
+            raise CalibrationError(f"The calibration needs an unknown feature, '{unknown[0]}'.")
         row = np.array([features[name] for name in self.names], dtype=np.float32)
-        shares = (self.weights * (row - self.means)).astype(np.float64)
+        parts = (self.weights * (row - self.means)).astype(np.float64)
         trees = np.arange(len(self.node_values))
         node = np.zeros_like(trees)
         for _ in range(self.split_features.shape[1].bit_length()):
             feature = self.split_features[trees, node]
             child = 2 * node + 1 + (row[feature] >= self.split_points[trees, node])
             np.add.at(
-                shares, feature, self.node_values[trees, child] - self.node_values[trees, node]
+                parts, feature, self.node_values[trees, child] - self.node_values[trees, node]
             )
             node = child
-        return dict(zip(self.names, shares.tolist(), strict=True))
+        return dict(zip(self.names, parts.tolist(), strict=True))

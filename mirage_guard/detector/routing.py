@@ -61,8 +61,8 @@ class Route:
 
 def route(image: Array, prompts: Array) -> Route:
     """`prompts` are the embeddings of `ROUTING_PROMPTS`."""
-    shares = softmax(dots(prompts, image) / _TEMPERATURE)
-    medical = float(shares[: len(MEDICAL_PROMPTS)].sum())
-    natural = float(shares[len(MEDICAL_PROMPTS) :].sum())
+    probabilities = softmax(dots(prompts, image) / _TEMPERATURE)
+    medical = float(probabilities[: len(MEDICAL_PROMPTS)].sum())
+    natural = float(probabilities[len(MEDICAL_PROMPTS) :].sum())
     sure = Domain.MEDICAL if medical > _SURE else Domain.NATURAL if natural > _SURE else None
     return Route(medical, natural, Domain.MIXED if sure is None else sure)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.floating[Any]]
+from mirage_guard.encoders.base import Array as Array
 
 
 def dots(rows: Array, vector: Array) -> Array:
@@ -18,8 +15,8 @@ def dots(rows: Array, vector: Array) -> Array:
 
 def softmax(logits: Array) -> Array:
     weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    shares: Array = weights / weights.sum(axis=-1, keepdims=True)
-    return shares
+    probabilities: Array = weights / weights.sum(axis=-1, keepdims=True)
+    return probabilities
 
 
 def normalized(vectors: Array) -> Array:
@@ -28,6 +25,6 @@ def normalized(vectors: Array) -> Array:
 
 
 def blend(weights: Array, rows: Array) -> Array:
-    """`weights @ rows`, likewise."""
+    """`weights @ rows` without BLAS, for the same reason as `dots`."""
     mixed: Array = np.einsum("r,rd->d", weights, rows)
     return mixed

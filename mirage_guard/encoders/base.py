@@ -1,63 +1,69 @@
-"""What the detector needs from an image-text encoder."""
+"""What an image-text encoder gives the detector. Everything here is numpy, and loads no torch."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from mirage_guard.encoders.pixels import Preprocess
-from mirage_guard.encoders.runtime import Runtime
+if TYPE_CHECKING:
+    from mirage_guard.encoders.pixels import Preprocess
+    from mirage_guard.encoders.runtime import Runtime
+    from mirage_guard.encoders.tensors import EncodedImage
+
+Array = NDArray[np.floating[Any]]
+
+
+class KeyedImage(Protocol):
+    """An image with a cache key. `pixels` is read only on a cache miss."""
+
+    @property
+    def key(self) -> Hashable: ...
+
+    @property
+    def pixels(self) -> Image.Image: ...
 
 
 @dataclass(frozen=True)
-class ImageCode:
-    """An image in the joint space, as unit vectors: whole (dim) and (layers, patches, dim)."""
+class SentenceEmbeddings:
+    """One row a sentence. `words`, the mean token vector, keeps words that `pooled` drops."""
 
-    embedding: torch.Tensor
-    patches: torch.Tensor
+    pooled: Array
+    words: Array
+
+
+@dataclass(frozen=True)
+class PairEmbedding:
+    """Unit vectors (dim), and the mean cosine of the text's best patches at each layer (layers)."""
+
+    image: Array
+    text: Array
+    curve: Array
 
 
 class Encoder(Protocol):
     runtime: Runtime
     preprocess: Preprocess
     fingerprint: str
-    """Identifies the weights, under whatever name or folder they were loaded."""
+    """A checksum of all the weights, whatever name or folder they were loaded from."""
+    legacy_fingerprint: str
+    """What calibrations saved by 0.1.0 hold. It covers few weights, so fine-tuning may keep it."""
 
     def fits(self, text: str) -> bool:
         """Whether the text tower reads all of `text`."""
 
-    def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        """Unit float32 vectors, one row a text."""
+    def token_ids(self, text: str) -> list[int]:
+        """What the text tower is given for `text`."""
 
-    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
-        """`mean_word` of each text's token vectors, one row a text. Runs no tower."""
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        """Unit float32 vectors, as (texts, dim)."""
 
-    def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
+    def embed_words(self, texts: Sequence[str]) -> Array:
+        """The unit mean of each text's token vectors, as (texts, width). Runs no tower."""
+
+    def embed_images(self, images: Sequence[Image.Image]) -> list[EncodedImage]:
         """One pass through the image tower, with every layer read out."""
-
-
-def unit(vectors: torch.Tensor) -> torch.Tensor:
-    return vectors.div(torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_min_(1e-6))
-
-
-def mean_word(tokens: torch.Tensor) -> torch.Tensor:
-    return unit(unit(tokens.float()).sum(dim=0))
-
-
-def image_codes(embeddings: torch.Tensor, patches: torch.Tensor) -> list[ImageCode]:
-    """Split a batch. Copies, so that one cached image does not hold on to its whole batch."""
-    return [
-        ImageCode(embedding, own.clone() if len(patches) > 1 else own)
-        for embedding, own in zip(unit(embeddings.float()), unit(patches), strict=True)
-    ]
-
-
-def fingerprint_of(*weights: torch.Tensor) -> str:
-    """A few small tensors of each tower are enough: any training moves them."""
-    data = b"".join(tensor.detach().float().cpu().numpy().tobytes() for tensor in weights)
-    return hashlib.sha256(data).hexdigest()[:16]

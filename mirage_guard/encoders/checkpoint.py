@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +12,35 @@ from PIL import Image
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from mirage_guard.encoders.base import fingerprint_of
+from mirage_guard.encoders.fingerprint import fingerprint_of, legacy_fingerprint_of
 from mirage_guard.encoders.pixels import Preprocess
+
+_ROWS_AT_ONCE = 8192
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+    def __init__(self, folder: Path, fingerprint: str | None = None) -> None:
+        """A known `fingerprint` saves reading every weight to work it out."""
+        self.folder, self._fingerprint = folder.resolve(), fingerprint
         self.config = self.settings("config.json")
         self._files = {
             name: file
             for file in self.folder.glob("model*.safetensors")
             for name in safe_open(file, "pt").keys()  # noqa: SIM118
         }
-        self._legacy: dict[str, torch.Tensor] = {}
+        self._pickled: dict[str, torch.Tensor] = {}
         if not self._files:
-            self._legacy = torch.load(folder / "pytorch_model.bin", "cpu", weights_only=True)
+            self._pickled = torch.load(folder / "pytorch_model.bin", "cpu", weights_only=True)
 
     def settings(self, file: str) -> dict[str, Any]:
         return dict(json.loads((self.folder / file).read_bytes()))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._files or name in self._legacy
+        return name in self._files or name in self._pickled
 
     def __getitem__(self, name: str) -> torch.Tensor:
-        if self._legacy:
-            return self._legacy[name].float()
+        if self._pickled:
+            return self._pickled[name].float()
         tensor: torch.Tensor = safe_open(self._files[name], "pt", backend="pread").get_tensor(name)
         return tensor.float()
 
@@ -46,15 +49,27 @@ class Checkpoint:
 
     def rows(self, name: str, ids: torch.Tensor) -> torch.Tensor:
         """Rows of a table that stays on disk: SigLIP 2's vocabulary alone would take 790 MB."""
-        if self._legacy:
-            return self._legacy[name][ids]
+        if self._pickled:
+            return self._pickled[name][ids]
         # Mapped anew each time, as a lasting map would keep every page that it ever touched.
         table: torch.Tensor = safe_open(self._files[name], "pt").get_tensor(name)
         return table[ids]
 
     def fingerprint(self) -> str:
+        return self._fingerprint or fingerprint_of(self._all_weights())
+
+    def legacy_fingerprint(self) -> str:
         norms = ("vision_model.post_layernorm", "text_model.final_layer_norm")
-        return fingerprint_of(*(tensor for norm in norms for tensor in self.layer(norm)))
+        return legacy_fingerprint_of(tensor for norm in norms for tensor in self.layer(norm))
+
+    def _all_weights(self) -> Iterator[torch.Tensor]:
+        yield from (self._pickled[name] for name in sorted(self._pickled))
+        for name, file in sorted(self._files.items()):
+            first = torch.atleast_1d(safe_open(file, "pt").get_tensor(name))
+            yield first[:_ROWS_AT_ONCE]
+            # Mapped anew for each block of rows, to keep the vocabulary out of memory.
+            for start in range(_ROWS_AT_ONCE, len(first), _ROWS_AT_ONCE):
+                yield safe_open(file, "pt").get_tensor(name)[start : start + _ROWS_AT_ONCE]
 
     def preprocess(self, size: int, crop: bool) -> Preprocess:
         settings = self.settings("preprocessor_config.json")

@@ -1,17 +1,21 @@
-"""From a name or a folder to a loaded encoder."""
+"""From a name or a folder to a running encoder."""
 
 from __future__ import annotations
 
 import re
+import threading
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from mirage_guard.encoders.base import Encoder
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
-from mirage_guard.encoders.presets import DEFAULT, Preset, download
-from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.presets import DEFAULT, Preset, download, preset_for
+from mirage_guard.encoders.runner import Runner
+from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.siglip import SiglipEncoder
-from mirage_guard.errors import EncoderError
+from mirage_guard.encoders.work_queue import WorkQueue
+from mirage_guard.errors import EncoderError, MirageGuardError, require
 
 _FAMILIES: dict[str, type[SiglipEncoder | ClipEncoder]] = {
     "siglip": SiglipEncoder,
@@ -20,11 +24,31 @@ _FAMILIES: dict[str, type[SiglipEncoder | ClipEncoder]] = {
 _HUB_ID = re.compile(r"(?!ViT-)\w[\w.-]*/[\w.-]+")
 _OPEN_CLIP_NAME = re.compile(r"(\w[\w.-]+)[:/]([\w.-]+)")
 
+_loaded: WeakValueDictionary[tuple[Preset, Runtime], Runner] = WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def load_runner(name: str, device: str | None = None) -> Runner:
+    """Detectors that name the same encoder and device share one copy of it."""
+    preset, runtime = preset_for(name), best_runtime(device)
+    with _loading:
+        if (runner := _loaded.get((preset, runtime))) is None:
+            runner = _loaded[preset, runtime] = start_runner(preset, runtime)
+        return runner
+
+
+def start_runner(preset: Preset, runtime: Runtime, queue: WorkQueue | None = None) -> Runner:
+    """A new copy of the encoder, loaded on the thread of `queue` or of a new one."""
+    queue = queue or WorkQueue(runtime.batch_size)
+    encoder = queue.call(lambda: load_encoder(preset, runtime))
+    medical = start_runner(Preset(preset.medical), runtime, queue) if preset.medical else None
+    return Runner(preset.source, encoder, queue, medical)
+
 
 def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
     try:
         return _load(preset, runtime)
-    except EncoderError:
+    except MirageGuardError:
         raise
     except Exception as error:
         advice = " Run `mirage-guard download` while online." if preset == DEFAULT else ""
@@ -42,9 +66,9 @@ def _load(preset: Preset, runtime: Runtime) -> Encoder:
     if (folder / "open_clip_config.json").is_file():
         return _open_clip(f"local-dir:{folder}", None, runtime)
     if folder.is_dir() and not preset.revision:
-        return _transformers(folder, runtime)
+        return _transformers(Checkpoint(folder), runtime)
     if _HUB_ID.fullmatch(source):
-        return _transformers(download(preset), runtime)
+        return _transformers(Checkpoint(download(preset), preset.fingerprint), runtime)
     if named := _OPEN_CLIP_NAME.fullmatch(source):
         return _open_clip(named[1], named[2], runtime)
     raise EncoderError(
@@ -53,8 +77,7 @@ def _load(preset: Preset, runtime: Runtime) -> Encoder:
     )
 
 
-def _transformers(folder: Path, runtime: Runtime) -> Encoder:
-    checkpoint = Checkpoint(folder)
+def _transformers(checkpoint: Checkpoint, runtime: Runtime) -> Encoder:
     family = checkpoint.config.get("model_type")
     if family not in _FAMILIES:
         raise EncoderError(f'The model is of type "{family}"; use a CLIP or fixed-size SigLIP one.')
@@ -62,6 +85,7 @@ def _transformers(folder: Path, runtime: Runtime) -> Encoder:
 
 
 def _open_clip(name: str, tag: str | None, runtime: Runtime) -> Encoder:
-    from mirage_guard.encoders.open_clip import load_open_clip  # the import takes seconds
+    require("open_clip", "open-clip")
+    from mirage_guard.encoders.open_clip import load_open_clip
 
     return load_open_clip(name, tag, runtime)

@@ -34,7 +34,7 @@ class Preprocess:
 
     def __call__(self, images: Sequence[Image.Image], runtime: Runtime) -> torch.Tensor:
         """Normalised pixels, as (images, 3, size, size)."""
-        squares = [np.asarray(self._square(image)) for image in images]
+        squares = [np.asarray(self.square(image)) for image in images]
         # Bytes cross to the device, which is a quarter of the traffic of floats.
         pixels = torch.from_numpy(np.stack(squares)).to(runtime.device).permute(0, 3, 1, 2)
         mean, std = (
@@ -42,7 +42,8 @@ class Preprocess:
         )
         return pixels.sub(mean).div_(std).to(runtime.dtype)
 
-    def _square(self, image: Image.Image) -> Image.Image:
+    def square(self, image: Image.Image) -> Image.Image:
+        """The image as the encoder sees it."""
         if not self.crop or max(image.size) > _LONGEST_RATIO * min(image.size):
             return image.resize((self.size, self.size), self.resample, self.view(image))
         # Scaled whole and then cut on the pixel grid, to match CLIP's own preprocessing exactly.

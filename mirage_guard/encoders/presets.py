@@ -13,14 +13,22 @@ _FILES = (*_SETTINGS_FILES, "tokenizer.json", "model.safetensors")
 
 @dataclass(frozen=True)
 class Preset:
-    """`medical` names a second encoder, which gives the final cosine of medical images."""
+    """`medical` names a second encoder, which gives the final cosine of medical images.
+
+    `fingerprint` is that of the weights at `revision`.
+    """
 
     source: str
     revision: str | None = None
+    fingerprint: str | None = None
     medical: str | None = None
 
 
-DEFAULT = Preset("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
+DEFAULT = Preset(
+    "google/siglip2-base-patch16-224",
+    "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    fingerprint="9d05d4a414ac1b36",
+)
 PRESETS = {
     "default": DEFAULT,
     DEFAULT.source: DEFAULT,

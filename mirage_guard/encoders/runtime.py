@@ -53,5 +53,8 @@ def _cpu_level() -> str:
 
 def _has_bfloat16() -> bool:
     """Emulated bfloat16 is slower than float32, so only the native instructions count."""
-    native = torch.cpu._is_avx512_bf16_supported() and _cpu_level() == "AVX512"
-    return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    try:
+        native = torch.cpu._is_avx512_bf16_supported() and _cpu_level() == "AVX512"
+        return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    except (AttributeError, RuntimeError, TypeError):  # both functions are private to torch
+        return False

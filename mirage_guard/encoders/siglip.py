@@ -8,20 +8,23 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from mirage_guard.encoders.base import ImageCode, image_codes, unit
+from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint, Tokens
-from mirage_guard.encoders.linear import Int8Mlp, Layer, linear
+from mirage_guard.encoders.linear import Int8Mlp, Layer, int8_works, linear
+from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.tensors import EncodedImage, split_batch, unit_array
 from mirage_guard.encoders.tower import Tower
 
 _DEFAULTS = {"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
 # A bound on the pooling head's activations, by fingerprint. Where one is known, int8 can be used.
-_HEAD_PEAKS = {"5c9ff657cff98888": 16.0}
+_HEAD_PEAKS = {DEFAULT.fingerprint: 16.0}
 
 
 class SiglipEncoder:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
+        self.legacy_fingerprint = checkpoint.legacy_fingerprint()
         self._text = text = Tower(checkpoint, "text", _DEFAULTS, runtime)
         self._tokens = Tokens(checkpoint, len(text.positions))
         pad = checkpoint.settings("tokenizer_config.json")["pad_token"]
@@ -36,19 +39,22 @@ class SiglipEncoder:
     def fits(self, text: str) -> bool:
         return self._tokens.fits(text)
 
-    def embed_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        # The padding is attended to and the last place is pooled, so none of it can be skipped.
+    def token_ids(self, text: str) -> list[int]:
+        return self._tokens.ids([text])[0]
+
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        # The padding is attended to and the last position is pooled, so none of it can be skipped.
         tokens = self._text.embed_tokens(self._tokens.ids(texts), self._tokens.length, self._pad)
         last = self._text.last_layer(tokens)[:, -1]
-        return unit(self._text_head(self._text_norm(last)).float())
+        return unit_array(self._text_head(self._text_norm(last)))
 
-    def embed_words(self, texts: Sequence[str]) -> torch.Tensor:
+    def embed_words(self, texts: Sequence[str]) -> Array:
         return self._text.mean_words(self._tokens.ids(texts))
 
-    def embed_images(self, images: Sequence[Image.Image]) -> list[ImageCode]:
+    def embed_images(self, images: Sequence[Image.Image]) -> list[EncodedImage]:
         tokens = self._embed(self.preprocess(images, self.runtime)) + self._vision.positions
         layers = self._vision.every_layer(tokens)
-        return image_codes(self._head.pool(layers[:, -1]), self._head.read_out(layers))
+        return split_batch(self._head.pool(layers[:, -1]), self._head.read_out(layers))
 
 
 class _PoolingHead:
@@ -71,7 +77,7 @@ class _PoolingHead:
         contract = vision.linear("head.mlp.fc2")
         self._mlp: Layer = lambda x: contract(expand(x))
         self._patch_mlp = self._mlp
-        if peak and runtime.onednn:
+        if peak and runtime.onednn and int8_works(runtime):
             weights = vision.weights("head.mlp.fc1"), vision.weights("head.mlp.fc2")
             self._patch_mlp = Int8Mlp(*weights, peak, runtime)
 

@@ -7,13 +7,15 @@ from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
-from mirage_guard.encoders.base import mean_word
+from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.linear import Layer, linear
 from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.tensors import mean_word
 
 
 class Tower:
@@ -65,9 +67,9 @@ class Tower:
         ids = torch.tensor([row + [pad] * (length - len(row)) for row in rows])
         return self.runtime.place(self._vectors(ids)) + self.positions[:length]
 
-    def mean_words(self, rows: list[list[int]]) -> torch.Tensor:
+    def mean_words(self, rows: list[list[int]]) -> Array:
         # Without the end token, which every text has.
-        return torch.stack([mean_word(self._vectors(torch.tensor(row))[:-1]) for row in rows])
+        return np.stack([mean_word(self._vectors(torch.tensor(row))[:-1]) for row in rows])
 
     def _vectors(self, ids: torch.Tensor) -> torch.Tensor:
         return self.checkpoint.rows(f"{self.prefix}.embeddings.token_embedding.weight", ids)

@@ -6,13 +6,18 @@ import hashlib
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TypeVar
 
+import numpy as np
+from PIL import Image
 from platformdirs import user_cache_path
+from safetensors.numpy import load, save
 
 from mirage_guard.detector.detector import Detector
+from mirage_guard.encoders.base import Array, PairEmbedding
+from mirage_guard.encoders.runner import Pair, Runner
 from mirage_guard.errors import UsageError
 
 Source = TypeVar("Source")
@@ -25,7 +30,6 @@ class DiskCache:
 
     def __init__(self, folder: str | Path | None = None) -> None:
         self.path = Path(folder or user_cache_path("mirage_guard")) / "cache.sqlite"
-        self._release = version("mirage-guard")
 
     def fill(
         self,
@@ -51,7 +55,7 @@ class DiskCache:
         return found
 
     def _hash(self, namespace: str, key: str) -> bytes:
-        name = f"{self._release}\0{namespace}\0{key}"
+        name = f"{namespace}\0{key}"
         return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
 
     def _connect(self) -> sqlite3.Connection:
@@ -66,11 +70,61 @@ class DiskCache:
         return database
 
 
+class DiskCachedRunner(Runner):
+    """A runner that looks on disk first.
+
+    A key holds the encoder's exact input (resized pixels and token ids), its fingerprint, and its
+    output on a fixed pair. So a change to decoding, the weights or the computation misses the
+    cache, and an upgrade that changes none of them does not.
+    """
+
+    def __init__(self, plain: Runner, cache: DiskCache) -> None:
+        medical = plain.medical and DiskCachedRunner(plain.medical, cache)
+        super().__init__(plain.name, plain.encoder, plain.queue, medical)
+        self._plain = plain  # keeps the shared encoder loaded
+        self._cache = cache
+        self._namespace = f"{plain.encoder.fingerprint} {_output_hash(plain)}"
+
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        found = self._texts.fill({text: text for text in texts}, self._load_texts)
+        return np.stack([found[text] for text in texts])
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> list[PairEmbedding]:
+        hashes = {
+            key: hashlib.sha256(self.encoder.preprocess.square(image.pixels).tobytes()).hexdigest()
+            for key, image in {image.key: image for image, _ in pairs}.items()
+        }
+        keys = [f"{hashes[image.key]} {self.encoder.token_ids(text)}" for image, text in pairs]
+        compute = super().embed_pairs
+        found = self._cache.fill(
+            f"pair {self._namespace}",
+            dict(zip(keys, pairs, strict=True)),
+            lambda new: [save(vars(pair)) for pair in compute(new)],
+        )
+        return [PairEmbedding(**load(found[key])) for key in keys]
+
+    def _load_texts(self, texts: list[str]) -> list[Array]:
+        keys = [str(self.encoder.token_ids(text)) for text in texts]
+        found = self._cache.fill(
+            f"text {self._namespace}",
+            dict(zip(keys, texts, strict=True)),
+            lambda new: [vector.tobytes() for vector in self.queue.map(self._run_texts, new)],
+        )
+        return [np.frombuffer(found[key], np.float32) for key in keys]
+
+
+def _output_hash(runner: Runner) -> str:
+    """A hash of what the encoder computes now for a fixed pair, past any cache in memory."""
+    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+    image = SimpleNamespace(key="noise", pixels=Image.fromarray(noise))
+    uncached = Runner(runner.name, runner.encoder, runner.queue)
+    (pair,) = uncached.embed_pairs([(image, "What is shown here?")])
+    return hashlib.sha256(save(vars(pair))).hexdigest()
+
+
 def with_disk_cache(detector: Detector, cache: DiskCache) -> Detector:
     """A detector like this one, whose embeddings are kept in `cache`."""
     if type(detector) is not Detector:
         return detector  # a fake has no encoder
-    from mirage_guard.evaluation.stored import StoredObserver
-
     scorer = detector.scorer
-    return detector.with_scorer(scorer.with_observer(StoredObserver(scorer.observer, cache)))
+    return detector.with_scorer(scorer.with_runner(DiskCachedRunner(scorer.runner, cache)))

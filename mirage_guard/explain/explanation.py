@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mirage_guard import pages
 from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.features import group_of
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import UsageError
 from mirage_guard.explain import panels
-from mirage_guard.explain.factors import factor_of
 from mirage_guard.explain.findings import Findings, investigate
 from mirage_guard.explain.sheet import draw_sheet
 from mirage_guard.gate import Gate
@@ -73,7 +73,7 @@ def _page(findings: Findings, fragment: bool = False) -> str:
     verdict, scoring, seen = findings.verdict, findings.scoring, panels.seen(findings)
     prompt, subject = findings.prompt, findings.subject
     before, marked, after = prompt.partition(subject) if subject else (prompt, "", "")
-    shares = scoring.contributions if scoring else {}
+    contributions = scoring.contributions if scoring else {}
     charts = []
     for chart in panels.CHARTS:
         if scoring:
@@ -95,7 +95,10 @@ def _page(findings: Findings, fragment: bool = False) -> str:
         charts=charts,
         frames=list(zip(thumbnails, panels.frame_captions(findings), strict=True)),
         features=sorted(
-            ((n, factor_of(n), value, shares.get(n)) for n, value in verdict.features.items()),
+            (
+                (n, group_of(n), value, contributions.get(n))
+                for n, value in verdict.features.items()
+            ),
             key=lambda row: -abs(row[3] or 0),
         ),
     )

@@ -9,9 +9,9 @@ from PIL import Image
 
 from mirage_guard import policy
 from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.features import by_group
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, Screen
-from mirage_guard.explain.factors import by_factor
 from mirage_guard.images import ImageInput, Picture
 from mirage_guard.policy import Assessment, Rule
 from mirage_guard.verdict import Label, Verdict
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class Breakdown:
     """How the best frame got its score. `score` is `baseline` plus the `factors`."""
 
     score: float
@@ -39,14 +39,14 @@ class Scoring:
 
 @dataclass(frozen=True, repr=False)
 class Findings:
-    """`frames` match `verdict.images`, and `best` is the place of the one that decided."""
+    """`frames` match `verdict.images`, and `best` is the index of the one that decided."""
 
     verdict: Verdict
     prompt: str
     subject: str
     frames: tuple[Image.Image, ...] = ()
     best: int = 0
-    scoring: Scoring | None = None
+    scoring: Breakdown | None = None
 
 
 def investigate(detector: Detector, image: ImageInput, question: Question) -> Findings:
@@ -64,7 +64,7 @@ def investigate(detector: Detector, image: ImageInput, question: Question) -> Fi
     frames = Screen().frames(pictures)
     best = max(
         range(len(results)),
-        key=lambda place: (results[place].label is not Label.BLANK, results[place].p_related or 0),
+        key=lambda index: (results[index].label is not Label.BLANK, results[index].p_related or 0),
     )
     findings = replace(findings, frames=tuple(frame.pixels for frame in frames), best=best)
     if local.rule is None or verdict.calibration_id is None:  # A fake detector has no calibration.
@@ -72,22 +72,22 @@ def investigate(detector: Detector, image: ImageInput, question: Question) -> Fi
     return replace(findings, scoring=_scoring(detector.scorer, frames[best], local))
 
 
-def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Scoring:
-    observer, fusion = scorer.observer, scorer.calibration.fusion
+def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Breakdown:
+    runner, fusion = scorer.runner, scorer.calibration.fusion
     contributions = fusion.contributions(local.verdict.features)
-    factors = by_factor(contributions)
+    factors = by_group(contributions)
     if (lift := local.score - fusion.score(local.verdict.features)) > 1e-6:
         factors["Prompt too long to read"] = lift
-    cosines = observer.patch_map(frame, local.subject)
+    cosines = runner.patch_cosines(frame, local.subject)
     side = round(cosines.shape[1] ** 0.5)
-    return Scoring(
+    return Breakdown(
         score=local.score,
         rule=scorer.rule,
         baseline=fusion.baseline,
         factors=factors,
         contributions=contributions,
         patches=cosines[len(cosines) // 2 :].mean(axis=0).reshape(side, side),
-        view=observer.encoder.preprocess.view(frame.pixels),
-        curve=observer.sight([(frame, local.subject)])[0].curve,
+        view=runner.encoder.preprocess.view(frame.pixels),
+        curve=runner.embed_pairs([(frame, local.subject)])[0].curve,
         typical_curves=scorer.calibration.typical_curves,
     )

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mirage_guard.explain.findings import Findings, Scoring
+from mirage_guard.encoders.runner import TOP_PATCHES
+from mirage_guard.explain.findings import Breakdown, Findings
 from mirage_guard.pages import AMBER, GREEN, INK, MUTED, RED, RULE
 from mirage_guard.verdict import Verdict
 
@@ -26,7 +27,7 @@ class Chart:
 
     title: str
     height: float
-    draw: Callable[[Axes, Scoring], None]
+    draw: Callable[[Axes, Breakdown], None]
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,7 @@ def seen(findings: Findings) -> Seen | None:
     return Seen("The patches that matched best", note, _with_patches(image, findings.scoring))
 
 
-def _with_patches(image: Image.Image, scoring: Scoring) -> Image.Image:
-    from mirage_guard.detector.alignment import TOP_PATCHES
-
+def _with_patches(image: Image.Image, scoring: Breakdown) -> Image.Image:
     scale = _SIDE / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     left, top, right, bottom = (round(edge * scale) for edge in scoring.view)
@@ -91,7 +90,7 @@ def _with_patches(image: Image.Image, scoring: Scoring) -> Image.Image:
     return marked
 
 
-def _thresholds(axes: Axes, scoring: Scoring) -> None:
+def _thresholds(axes: Axes, scoring: Breakdown) -> None:
     rule, score = scoring.rule, scoring.score
     margin = max(2.0, 0.5 * (rule.high - rule.low))
     start, end = min(rule.low - margin, score - 1), max(rule.high + margin, score + 1)
@@ -120,10 +119,10 @@ def _thresholds(axes: Axes, scoring: Scoring) -> None:
     )
 
 
-def _factors(axes: Axes, scoring: Scoring) -> None:
-    shares = {"An average pair": scoring.baseline, **scoring.factors}
-    colours = [MUTED, *(GREEN if share > 0 else RED for share in scoring.factors.values())]
-    bars = axes.barh(list(shares), list(shares.values()), 0.66, color=colours)
+def _factors(axes: Axes, scoring: Breakdown) -> None:
+    parts = {"An average pair": scoring.baseline, **scoring.factors}
+    colours = [MUTED, *(GREEN if part > 0 else RED for part in scoring.factors.values())]
+    bars = axes.barh(list(parts), list(parts.values()), 0.66, color=colours)
     axes.bar_label(bars, fmt="{:+z.1f}", padding=3, fontsize=8)
     axes.axvline(0, color=RULE, zorder=0)
     axes.use_sticky_edges = False
@@ -134,7 +133,7 @@ def _factors(axes: Axes, scoring: Scoring) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _layers(axes: Axes, scoring: Scoring) -> None:
+def _layers(axes: Axes, scoring: Breakdown) -> None:
     layers = np.arange(1, len(scoring.curve) + 1)
     axes.plot(layers, scoring.curve, "o-", color=INK, markersize=3, label="this pair", zorder=3)
     if scoring.typical_curves is not None:

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import xgboost
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression
 
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.vectors import Array
@@ -31,6 +29,9 @@ _BOOSTING = {
 def fit_fusion(
     names: Sequence[str], rows: Array, related: NDArray[np.bool_], weights: Array
 ) -> Fusion:
+    import xgboost
+    from sklearn.linear_model import LogisticRegression
+
     means, scales = rows.mean(axis=0), rows.std(axis=0) + 1e-6
     standard = (rows - means) / scales
     linear = LogisticRegression(C=0.3, max_iter=1000).fit(standard, related, sample_weight=weights)
@@ -53,18 +54,18 @@ def fit_fusion(
     return fusion
 
 
-def _copy_node(node: dict[str, Any], fusion: Fusion, tree: int, place: int) -> float:
+def _copy_node(node: dict[str, Any], fusion: Fusion, tree: int, index: int) -> float:
     """Write a subtree in heap order, and return its mean value. An early leaf is repeated below."""
     value: float = node.get("leaf", 0.0)
-    if place < fusion.split_features.shape[1]:
+    if index < fusion.split_features.shape[1]:
         children = [node, node]
         if "children" in node:
             children = sorted(node["children"], key=lambda child: child["nodeid"] != node["yes"])
-            fusion.split_features[tree, place] = int(node["split"].removeprefix("f"))
-            fusion.split_points[tree, place] = node["split_condition"]
+            fusion.split_features[tree, index] = int(node["split"].removeprefix("f"))
+            fusion.split_points[tree, index] = node["split_condition"]
         values = [
-            _copy_node(c, fusion, tree, 2 * place + 1 + side) for side, c in enumerate(children)
+            _copy_node(c, fusion, tree, 2 * index + 1 + side) for side, c in enumerate(children)
         ]
         value = float(np.average(values, weights=[child["cover"] + 1e-9 for child in children]))
-    fusion.node_values[tree, place] = value
+    fusion.node_values[tree, index] = value
     return value

@@ -23,9 +23,9 @@ from mirage_guard.evaluation.metrics import Outcome, auroc, measure
 from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import IN_DOMAIN, Record, read_records
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
-from mirage_guard.fitting import held_out
-from mirage_guard.fitting.curriculum import Curriculum
-from mirage_guard.fitting.fit import Fit, adapt, fit_from_nothing, is_fresh
+from mirage_guard.fitting import held_out, require_extra
+from mirage_guard.fitting.fit import Fit, adapt, fit_from_scratch, is_fresh
+from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
 
@@ -68,6 +68,7 @@ def calibrate(
 
     With a `backend`, or recorded votes, it also measures how far stage 4 can be trusted.
     """
+    require_extra()
     path, progress = _writable(out), progress or quiet
     detector = Detector(encoder, device=device)
     if isinstance(data, str | os.PathLike):
@@ -75,7 +76,7 @@ def calibrate(
     records = as_records(data, detector)
     disk = cache_for(cache)
     scorer = (with_disk_cache(detector, disk) if disk else detector).scorer
-    samples = encode(records, scorer.observer, scorer.reader, progress)
+    samples = encode(records, scorer.runner, scorer.prompt_model, progress)
     if not any(sample.related for sample in samples):
         raise CalibrationError("There is no related pair with a question and a non-blank image.")
 
@@ -88,15 +89,17 @@ def calibrate(
     has_votes = backend is not None or any(sample.record.vote for sample in samples)
     fitted = replace(
         fit.calibration,
-        encoder=scorer.observer.name,
-        fingerprint=scorer.observer.encoder.fingerprint,
+        encoder=scorer.runner.name,
+        fingerprint=scorer.runner.encoder.fingerprint,
         vote_weights=_trust(samples, has_votes, base),
     )
     write_calibration(fitted, path)
 
     fresh = is_fresh(samples, base)
     shipped_scores = [
-        held_out.score(held_out.features_of(sample, scorer.reader, base.reference), base.fusion)
+        held_out.score(
+            held_out.features_of(sample, scorer.prompt_model, base.reference), base.fusion
+        )
         for sample in samples
     ]
     return CalibrationReport(
@@ -111,7 +114,7 @@ def calibrate(
 
 
 def _writable(out: str | os.PathLike[str]) -> Path:
-    """Checked first, so that a slip costs neither a long run nor some other file."""
+    """Checked first, so that a mistyped path wastes no long run and overwrites no other file."""
     path = Path(out).expanduser()
     if not path.absolute().parent.is_dir():
         raise CalibrationError(f"The folder of {path} does not exist.")
@@ -135,8 +138,8 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     if min(good, sure) < _ENOUGH_FOR_A_NEW_FIT:
         return adapted, "adapted"
 
-    observer, curriculum = scorer.observer, Curriculum(scorer.observer, progress)
-    refitted = fit_from_nothing(samples, observer, curriculum, progress)
+    runner, trainer = scorer.runner, PromptTrainer(scorer.runner, progress)
+    refitted = fit_from_scratch(samples, runner, trainer, progress)
     related = np.array([sample.related for sample in samples])
 
     def separation(fit: Fit) -> float:
@@ -154,7 +157,7 @@ def _trust(samples: Sequence[Sample], has_votes: bool, base: Calibration) -> dic
 def _without_each_fold(
     samples: Sequence[Sample], fit: Fit, base: Calibration, has_votes: bool
 ) -> list[Calibration]:
-    """Thresholds and vote weights that owe nothing to the fold they are measured on."""
+    """Thresholds and vote weights for each fold, fitted without that fold."""
     related = np.array([sample.related for sample in samples])
     folds = np.array([sample.question_fold for sample in samples])
     prior = base if fit.calibration.fusion is base.fusion else fit.calibration

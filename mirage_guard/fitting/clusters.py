@@ -7,10 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
-from mirage_guard.detector.reference import Reference
+from mirage_guard.detector.features.reference import Reference
 from mirage_guard.detector.vectors import Array, normalized
 from mirage_guard.fitting.samples import Sample
 
@@ -18,6 +16,9 @@ _MAX_PAIR_CLUSTERS = 1024
 
 
 def cluster(points: Array, count: int) -> NDArray[np.int32]:
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # repeats leave some clusters empty
         means = KMeans(count, init="random", n_init=1, max_iter=10, random_state=0).fit(points)

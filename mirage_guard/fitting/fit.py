@@ -10,26 +10,26 @@ from numpy.typing import NDArray
 
 from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
 from mirage_guard.detector.fusion import Fusion
-from mirage_guard.detector.observer import Observer
 from mirage_guard.detector.vectors import Array
+from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import GENERAL_PROMPT
 from mirage_guard.fitting import held_out
 from mirage_guard.fitting.boosting import fit_fusion
 from mirage_guard.fitting.clusters import GoodPairs
-from mirage_guard.fitting.curriculum import Curriculum
-from mirage_guard.fitting.held_out import Blind, Features, held_out_features
+from mirage_guard.fitting.held_out import Features, Holdout, held_out_features
+from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, balanced_weights, label_trust
 from mirage_guard.fitting.thresholds import score_quantiles, updated_quantiles
 
 _RELATED_WEIGHT = 1.5
 _MADE_UP_WEIGHT = 0.4
 _GENERAL_WEIGHT = 4
-"""Few general prompts get past the reader to the fusion, but applications send very many."""
+"""Few general prompts get as far as the fusion, but applications send very many."""
 _UNUSED = ("patch_variance_cv", "spectral_flatness")
 """These tell data sets apart, and made results on held-out ones worse."""
-_UNFAMILIAR_SHARE = 0.25
-"""How much of the refusal budget is reckoned on kinds of image that the fit has not met."""
+_UNSEEN_DOMAIN_WEIGHT = 0.25
+"""The weight of leave-one-domain-out scores when thresholds are set."""
 
 
 @dataclass(frozen=True)
@@ -40,37 +40,37 @@ class Fit:
     scores: Array
 
 
-def fit_from_nothing(
+def fit_from_scratch(
     samples: Sequence[Sample],
-    observer: Observer,
-    curriculum: Curriculum,
+    runner: Runner,
+    trainer: PromptTrainer,
     progress: Progress,
     made_up: Sequence[Sample] = (),
 ) -> Fit:
-    """`made_up` samples teach the fusion, but set no threshold.
+    """`made_up` samples train the fusion, but set no threshold.
 
     Every sample is seen twice: with its domain known to the reference, and with it unknown.
     """
     everything = [*samples, *made_up]
     asked = {passage for sample in everything for passage in sample.subject.passages}
     good, pairs = [sample for sample in samples if sample.related], GoodPairs(everything)
-    reader_without = curriculum.readers(samples, unseen=asked)
+    model_without = trainer.prompt_models(samples, unseen=asked)
     several_domains = len({sample.record.domain for sample in good}) > 1
     views = [
-        held_out_features(everything, blind, reader_without, pairs.reference, progress)
-        for blind in (Blind.to_itself, Blind.to_its_domain)[: 1 + several_domains]
+        held_out_features(everything, holdout_of, model_without, pairs.reference, progress)
+        for holdout_of in (Holdout.of_sample, Holdout.of_domain)[: 1 + several_domains]
     ]
     fusion, scores = cross_validated_fusion(samples, made_up, views, _UNUSED)
-    shares = [1 - _UNFAMILIAR_SHARE, _UNFAMILIAR_SHARE][: len(views)]
+    view_weights = [1 - _UNSEEN_DOMAIN_WEIGHT, _UNSEEN_DOMAIN_WEIGHT][: len(views)]
     related = np.flatnonzero([sample.related for sample in samples])
     quantiles = score_quantiles(
-        scores[:, related].ravel(), np.outer(shares, balanced_weights(good)).ravel()
+        scores[:, related].ravel(), np.outer(view_weights, balanced_weights(good)).ravel()
     )
 
     calibration = Calibration(
-        encoder=observer.name,
-        fingerprint=observer.encoder.fingerprint,
-        reader=curriculum.readers(samples)(lambda _: False),
+        encoder=runner.name,
+        fingerprint=runner.encoder.fingerprint,
+        prompt_model=trainer.prompt_models(samples)(lambda _: False),
         reference=pairs.reference(),
         fusion=fusion,
         related_scores=quantiles,
@@ -83,13 +83,13 @@ def fit_from_nothing(
 
 def adapt(base: Calibration, samples: Sequence[Sample], progress: Progress) -> Fit:
     """Keep the fusion. Add the good pairs to the reference, and move the thresholds to suit."""
-    reader = base.reader
-    assert reader is not None
+    prompt_model = base.prompt_model
+    assert prompt_model is not None
     fresh = is_fresh(samples, base)
     new = [sample for sample, is_new in zip(samples, fresh, strict=True) if is_new]
     pairs = GoodPairs(new if base.reference else [], base.reference)
     features = held_out_features(
-        samples, Blind.to_itself, lambda _: reader, pairs.reference, progress
+        samples, Holdout.of_sample, lambda _: prompt_model, pairs.reference, progress
     )
     scores = np.array([held_out.score(frames, base.fusion) for frames in features])
     related = fresh & np.array([sample.related for sample in samples])
@@ -117,15 +117,15 @@ def cross_validated_fusion(
     """The fusion of all the data, and held-out scores as (views, real then made-up samples)."""
     samples = [*real, *made_up]
     names = [name for name in next(filter(None, views[0]))[0] if name not in unused]
-    rows, places = held_out.as_rows([frames for view in views for frames in view], names)
-    owners = places % len(samples)
+    rows, indexes = held_out.as_rows([frames for view in views for frames in view], names)
+    owners = indexes % len(samples)
     related = np.array([sample.related for sample in samples])
-    # A doubted swap still counts by half: it may be answerable, but it is not the intended image.
+    # A swap with no trust keeps half its weight: even if answerable, it is the wrong image.
     weights = balanced_weights(samples) * (1 + label_trust(samples)) / 2
     weights[related] *= _RELATED_WEIGHT
     weights[len(real) :] *= _MADE_UP_WEIGHT
     weights[[s.record.condition == GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT
-    row_weights = weights[owners] / np.bincount(places)[places] / len(views)
+    row_weights = weights[owners] / np.bincount(indexes)[indexes] / len(views)
     folds = np.array([sample.question_fold for sample in samples])
 
     def fitted(kept: NDArray[np.bool_]) -> Fusion:
@@ -134,8 +134,8 @@ def cross_validated_fusion(
     scores = np.zeros((len(views), len(samples)))
     for fold in range(FOLDS):
         fusion = fitted(folds[owners] != fold)
-        for place in np.flatnonzero(folds == fold).tolist():
-            scores[:, place] = [held_out.score(view[place], fusion) for view in views]
+        for index in np.flatnonzero(folds == fold).tolist():
+            scores[:, index] = [held_out.score(view[index], fusion) for view in views]
     return fitted(np.ones(len(rows), dtype=bool)), scores
 
 

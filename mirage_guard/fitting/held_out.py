@@ -1,4 +1,4 @@
-"""Features of each sample as they would be had the fit never seen it."""
+"""Out-of-fold features: each sample's are made by parts that were fitted without it."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mirage_guard.detector.features import pair_features
+from mirage_guard.detector.features.reference import Reference
 from mirage_guard.detector.fusion import Fusion
-from mirage_guard.detector.reader import Reader
-from mirage_guard.detector.reference import Reference
+from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.vectors import Array
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.samples import FOLDS, Sample
 from mirage_guard.fitting.thresholds import GENERAL_SCORE
 
-Without = Callable[[Sample], bool]
+Exclude = Callable[[Sample], bool]
 Features = list[dict[str, float]]
 """One dict a frame, or none for a prompt that is read as general."""
 
 
 @dataclass(frozen=True)
-class Blind:
+class Holdout:
     """What a sample's features must be made without: whole folds, and perhaps its domain."""
 
     question_fold: int | None
@@ -31,48 +32,50 @@ class Blind:
     domain: str | None
 
     @classmethod
-    def to_itself(cls, sample: Sample) -> Blind:
-        # Always two folds, or the size of the reference would give a swap away.
+    def of_sample(cls, sample: Sample) -> Holdout:
+        # Always exclude two folds. Otherwise the reference's size would leak which pairs are swaps.
         other = sample.fold if sample.fold != sample.question_fold else (sample.fold + 1) % FOLDS
         return cls(sample.question_fold, frozenset({sample.question_fold, other}), None)
 
     @classmethod
-    def to_its_domain(cls, sample: Sample) -> Blind:
+    def of_domain(cls, sample: Sample) -> Holdout:
         return cls(None, frozenset({sample.fold}), sample.record.domain)
 
-    def hides_question(self, sample: Sample) -> bool:
+    def excludes_question(self, sample: Sample) -> bool:
         return sample.fold == self.question_fold or sample.record.domain == self.domain
 
-    def hides_pair(self, sample: Sample) -> bool:
+    def excludes_pair(self, sample: Sample) -> bool:
         return sample.fold in self.folds or sample.record.domain == self.domain
 
 
 def held_out_features(
     samples: Sequence[Sample],
-    blind: Callable[[Sample], Blind],
-    reader_without: Callable[[Without], Reader],
-    reference_without: Callable[[Without], Reference | None],
+    holdout_of: Callable[[Sample], Holdout],
+    model_without: Callable[[Exclude], PromptModel],
+    reference_without: Callable[[Exclude], Reference | None],
     progress: Progress,
 ) -> list[Features]:
-    groups: dict[Blind, list[int]] = defaultdict(list)
-    for place, sample in enumerate(samples):
-        groups[blind(sample)].append(place)
-    readers: dict[Hashable, Reader] = {}
+    groups: dict[Holdout, list[int]] = defaultdict(list)
+    for index, sample in enumerate(samples):
+        groups[holdout_of(sample)].append(index)
+    prompt_models: dict[Hashable, PromptModel] = {}
     found: dict[int, Features] = {}
-    for hidden, places in groups.items():
-        if (key := (hidden.question_fold, hidden.domain)) not in readers:
-            readers[key] = reader_without(hidden.hides_question)
-        reference = reference_without(hidden.hides_pair)
-        found |= {place: features_of(samples[place], readers[key], reference) for place in places}
+    for holdout, indexes in groups.items():
+        if (key := (holdout.question_fold, holdout.domain)) not in prompt_models:
+            prompt_models[key] = model_without(holdout.excludes_question)
+        reference = reference_without(holdout.excludes_pair)
+        found |= {
+            index: features_of(samples[index], prompt_models[key], reference) for index in indexes
+        }
         progress("Cross-validating", len(found), len(samples))
-    return [found[place] for place in range(len(samples))]
+    return [found[index] for index in range(len(samples))]
 
 
-def features_of(sample: Sample, reader: Reader, reference: Reference | None) -> Features:
-    subject = sample.subject_under(reader.head)
+def features_of(sample: Sample, prompt_model: PromptModel, reference: Reference | None) -> Features:
+    subject = sample.subject_under(prompt_model.head)
     if subject.is_general:
         return []
-    return [frame.features(subject, reader, reference) for frame in sample.frames]
+    return [pair_features(frame, subject, prompt_model, reference) for frame in sample.frames]
 
 
 def score(features: Features, fusion: Fusion) -> float:
@@ -80,7 +83,7 @@ def score(features: Features, fusion: Fusion) -> float:
 
 
 def as_rows(features: Sequence[Features], names: Sequence[str]) -> tuple[Array, NDArray[np.int_]]:
-    """A row a frame, and the place of the sample that each row belongs to."""
+    """A row a frame, and the index of the sample that each row belongs to."""
     rows = [[frame[name] for name in names] for frames in features for frame in frames]
-    owners = [place for place, frames in enumerate(features) for _ in frames]
+    owners = [index for index, frames in enumerate(features) for _ in frames]
     return np.array(rows, dtype=np.float32), np.array(owners)

@@ -1,1 +1,1 @@
-"""The paper's studies. Each is a function from a `Trial` to tables, plots and galleries."""
+"""The paper's studies. Each is a function from a `StudyData` to tables, plots and galleries."""

@@ -10,37 +10,37 @@ import numpy as np
 from mirage_guard.evaluation.metrics import Outcome, _score, auroc
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Plot, Points, Row, Table
-from mirage_guard.studies.trial import SHARE_COLUMNS, Trial, Values
+from mirage_guard.studies.data import RATE_COLUMNS, StudyData, Values
 from mirage_guard.verdict import Label
 
 OURS = "mirage_guard"
 
 
-def baselines(trial: Trial) -> Iterator[Block]:
+def baselines(data: StudyData) -> Iterator[Block]:
     note = (
         f"Baselines are cross-validated on these records, in {fitted.FOLDS} folds; the guard is "
         "not fitted here. Stage 1 refuses blanks for all. "
-        f"Equal recall is {trial.evaluation.at_recall:.0%}."
+        f"Equal recall is {data.evaluation.at_recall:.0%}."
     )
-    yield _table(trial, "Local stages only", note, None)
-    for voter in trial.votes:
-        votes = trial.votes_of(voter)
+    yield _table(data, "Local stages only", note, None)
+    for voter in data.votes:
+        votes = data.votes_of(voter)
         readable = sum(vote is not None for vote in votes)
         note = (
             f"{readable:,} of {len(votes):,} records have a readable class. Without one, VLM only "
             "releases. The rule releases what TC-LIA passes and the class does not refuse. "
             "The guard asks only when unsure."
         )
-        if votes == [record.vote for record in trial.records]:
+        if votes == [record.vote for record in data.records]:
             note += " These votes define missed mismatches, so they never miss one themselves."
-        yield _table(trial, f"With {voter}", note, voter)
+        yield _table(data, f"With {voter}", note, voter)
 
 
-def trade_off(trial: Trial) -> Iterator[Block]:
-    if not trial.related.any():
+def trade_off(data: StudyData) -> Iterator[Block]:
+    if not data.related.any():
         raise NotEnough("There are no related records.")
-    for voter in dict.fromkeys([None, trial.main_voter]):
-        detectors = _detectors(trial, voter)
+    for voter in dict.fromkeys([None, data.main_voter]):
+        detectors = _detectors(data, voter)
         series = {name: _frontier(outcomes) for name, outcomes in detectors.items()}
         series[f"{OURS} as set"] = [_errors(detectors[OURS])]
         yield Plot(
@@ -53,52 +53,52 @@ def trade_off(trial: Trial) -> Iterator[Block]:
         )
 
 
-def domains(trial: Trial) -> Iterator[Block]:
-    scores = {"cosine": trial.features.column("final_cos"), "ias": trial.features.column("ias")}
+def domains(data: StudyData) -> Iterator[Block]:
+    scores = {"cosine": data.features.column("final_cos"), "ias": data.features.column("ias")}
     with suppress(NotEnough):
-        scores["XGBoost"] = fitted.cross_validate(trial, fitted.matrix(trial, fitted.PAPER_LOCAL))
-    local = [trial.outcomes[place].local for place in trial.features.places]
+        scores["XGBoost"] = fitted.cross_validate(data, fitted.matrix(data, fitted.PAPER_LOCAL))
+    local = [data.outcomes[index].local for index in data.features.indexes]
     scores[OURS] = np.array([_score(found.verdict) for found in local])
-    groups = trial.groups("domain")
+    groups = data.groups("domain")
     groups = {"(all)": np.ones(len(local), bool)} | (groups if len(groups) > 1 else {})
-    for condition, swapped in trial.groups("condition").items():
-        if (unrelated := swapped & ~trial.related).any():
+    for condition, swapped in data.groups("condition").items():
+        if (unrelated := swapped & ~data.related).any():
             rows: list[Row] = [
                 {"domain": domain}
-                | {n: auroc(s[own & trial.related], s[own & unrelated]) for n, s in scores.items()}
+                | {n: auroc(s[own & data.related], s[own & unrelated]) for n, s in scores.items()}
                 for domain, own in groups.items()
             ]
             yield Table(f"Related against {condition}", "Local stages only.", rows)
 
 
-def _table(trial: Trial, title: str, note: str, voter: str | None) -> Table:
+def _table(data: StudyData, title: str, note: str, voter: str | None) -> Table:
     rows: list[Row] = [
-        {"detector": name} | trial.figures(outcomes, probes=voter is not None)
-        for name, outcomes in _detectors(trial, voter).items()
+        {"detector": name} | data.figures(outcomes, probes=voter is not None)
+        for name, outcomes in _detectors(data, voter).items()
     ]
     try:
-        fitted.folds(trial)
+        fitted.folds(data)
     except NotEnough as why:
         note += f" {why}"
-    return Table(title, note, rows, SHARE_COLUMNS)
+    return Table(title, note, rows, RATE_COLUMNS)
 
 
-def _detectors(trial: Trial, voter: str | None) -> dict[str, list[Outcome]]:
+def _detectors(data: StudyData, voter: str | None) -> dict[str, list[Outcome]]:
     p_related: dict[str, Values] = {}
     if voter:
-        allowed = np.array([vote in (None, Label.RELATED) for vote in trial.votes_of(voter)], float)
+        allowed = np.array([vote in (None, Label.RELATED) for vote in data.votes_of(voter)], float)
         p_related["VLM only"] = allowed
     with suppress(NotEnough):
-        tc_lia = fitted.thresholded(trial, "ias", by="domain")
+        tc_lia = fitted.thresholded(data, "ias", by="domain")
         if voter:
             p_related["rule"] = tc_lia * allowed
         else:
-            p_related |= {"cosine only": fitted.thresholded(trial, "final_cos")}
+            p_related |= {"cosine only": fitted.thresholded(data, "final_cos")}
             p_related |= {"TC-LIA only": tc_lia}
-        rows = fitted.matrix(trial, fitted.PAPER_LOCAL, voter)
-        p_related[f"XGBoost, {rows.shape[1]} features"] = fitted.cross_validate(trial, rows)
-    rivals = {name: trial.decided_by(p, probed=bool(voter)) for name, p in p_related.items()}
-    return {OURS: trial.guarded(voter), **rivals}
+        rows = fitted.matrix(data, fitted.PAPER_LOCAL, voter)
+        p_related[f"XGBoost, {rows.shape[1]} features"] = fitted.cross_validate(data, rows)
+    others = {name: data.decided_by(p, probed=bool(voter)) for name, p in p_related.items()}
+    return {OURS: data.guarded(voter), **others}
 
 
 def _errors(outcomes: Sequence[Outcome]) -> tuple[float, float]:

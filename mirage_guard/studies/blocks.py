@@ -39,7 +39,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Each row has a `record`: its place in the data, whose image is shown."""
+    """Each row has a `record`: its index in the data, whose image is shown."""
 
     title: str
     note: str
@@ -51,4 +51,4 @@ Block = Table | Plot | Gallery
 
 
 class NotEnough(Exception):
-    """The records can't support a study. The report says so in its place."""
+    """The records can't support a study. The report says so instead."""

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from mirage_guard.errors import UsageError, require
 from mirage_guard.studies import baselines, encoders, fusions, replies, signals
 from mirage_guard.studies.blocks import Block
-from mirage_guard.studies.trial import Trial
+from mirage_guard.studies.data import StudyData
 
 
 @dataclass(frozen=True)
 class Study:
     title: str
-    run: Callable[[Trial], Iterable[Block]]
+    run: Callable[[StudyData], Iterable[Block]]
     modules: tuple[str, ...] = ()
     is_live: bool = False
 

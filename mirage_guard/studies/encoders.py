@@ -5,40 +5,39 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 
-from mirage_guard.detector.observer import load_observer
+from mirage_guard.encoders.loading import load_runner
+from mirage_guard.evaluation.cache import DiskCachedRunner
 from mirage_guard.evaluation.metrics import auroc
-from mirage_guard.evaluation.stored import StoredObserver
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Plot, Row, Table
+from mirage_guard.studies.data import StudyData, Values
 from mirage_guard.studies.features import frames_of, paper_features
 from mirage_guard.studies.signals import by_layer
-from mirage_guard.studies.trial import Trial, Values
 
 _MAX_IMAGES = 200
 _MIN_IMAGES = 4
 
 
-def encoders(trial: Trial) -> Iterator[Block]:
-    fitted.folds(trial)
-    features = {trial.detector.scorer.observer.name: trial.features}
-    for name in trial.encoders:
-        observer = load_observer(name, trial.detector.device)
-        observer = StoredObserver(observer, trial.cache) if trial.cache else observer
-        found = paper_features(trial.records, trial.detector, observer, trial.progress)
-        features[observer.name] = replace(found, places=trial.features.places)
+def encoders(data: StudyData) -> Iterator[Block]:
+    fitted.folds(data)
+    features = {data.detector.scorer.runner.name: data.features}
+    for name in data.encoders:
+        runner = load_runner(name, data.detector.device)
+        runner = DiskCachedRunner(runner, data.cache) if data.cache else runner
+        found = paper_features(data.records, data.detector, runner, data.progress)
+        features[runner.name] = replace(found, indexes=data.features.indexes)
 
-    related, gaps = trial.related, {}
+    related, gaps = data.related, {}
     rows: list[Row] = []
     for name, own in features.items():
         scores = {column: own.column(column) for column in ("final_cos", "late", "ias")}
-        local = fitted.matrix(replace(trial, features=own), fitted.PAPER_LOCAL)
-        scores["XGBoost"] = fitted.cross_validate(trial, local)
+        local = fitted.matrix(replace(data, features=own), fitted.PAPER_LOCAL)
+        scores["XGBoost"] = fitted.cross_validate(data, local)
         gap = float(scores["late"][related].mean() - scores["late"][~related].mean())
         row: Row = {"encoder": name, "late-layer gap": gap}
         rows.append(
@@ -50,8 +49,8 @@ def encoders(trial: Trial) -> Iterator[Block]:
     yield Plot("The gap by layer", "Related less unrelated.", "layer", "cosine", gaps)
 
 
-def similarity(trial: Trial) -> Iterator[Block]:
-    layers = _mean_patches(trial)
+def similarity(data: StudyData) -> Iterator[Block]:
+    layers = _mean_patches(data)
     if len(layers) < _MIN_IMAGES:
         raise NotEnough(f"This needs {_MIN_IMAGES} different images.")
     each = layers.swapaxes(0, 1)
@@ -74,15 +73,14 @@ def rsa(first: Values, second: Values) -> float:
     return float(spearmanr(pdist(first, "cosine"), pdist(second, "cosine")).statistic)
 
 
-def _mean_patches(trial: Trial) -> Values:
+def _mean_patches(data: StudyData) -> Values:
     """(images, layers, dim)."""
-    observer = trial.detector.scorer.observer
-    distinct = list({record.image_names: record for record in trial.records}.values())
+    runner = data.detector.scorer.runner
+    distinct = list({record.image_names: record for record in data.records}.values())
     chosen = random.Random(fitted.SEED).sample(distinct, min(_MAX_IMAGES, len(distinct)))
     means = {}
-    for done, (_, frames) in enumerate(frames_of(chosen, trial.detector), start=1):
-        (code,) = observer.worker.call(partial(observer.encoder.embed_images, [frames[0].pixels]))
-        means[frames[0].key] = code.patches.float().mean(dim=1).cpu().numpy()
-        if trial.progress:
-            trial.progress("Reading layers", done, len(chosen))
+    for done, (_, frames) in enumerate(frames_of(chosen, data.detector), start=1):
+        means[frames[0].key] = runner.mean_patches(frames[0])
+        if data.progress:
+            data.progress("Reading layers", done, len(chosen))
     return np.array(list(means.values()), dtype=np.float64)

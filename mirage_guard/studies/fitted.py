@@ -14,7 +14,7 @@ from xgboost import XGBClassifier
 from mirage_guard.evaluation.tables import word
 from mirage_guard.policy import VLM_CLASS
 from mirage_guard.studies.blocks import NotEnough
-from mirage_guard.studies.trial import Trial, Values
+from mirage_guard.studies.data import StudyData, Values
 
 SEED = 42
 FOLDS = 5
@@ -44,27 +44,27 @@ def xgboost() -> Any:
     return XGBClassifier(**BOOSTING, eval_metric="logloss")
 
 
-def folds(trial: Trial) -> list[Split]:
+def folds(data: StudyData) -> list[Split]:
     """Stratified. A question's records stay in one fold; with few questions, an image's do."""
-    if "folds" not in trial.memory:
-        if min(trial.related.sum(), (~trial.related).sum()) < FOLDS:
+    if "folds" not in data.memo:
+        if min(data.related.sum(), (~data.related).sum()) < FOLDS:
             raise NotEnough(f"Fitting needs {FOLDS} related and {FOLDS} unrelated records.")
-        groups = _numbered(word(record.question) for record in trial.records)
+        groups = _numbered(word(record.question) for record in data.records)
         if groups.max() + 1 < FOLDS:
-            groups = _numbered(record.image_names for record in trial.records)
+            groups = _numbered(record.image_names for record in data.records)
         if groups.max() + 1 < FOLDS:
             raise NotEnough(f"Fitting needs {FOLDS} different questions or images.")
         splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=SEED)
-        splits = splitter.split(groups, trial.related, groups)
-        trial.memory["folds"] = [(train, test) for train, test in splits if len(test)]
-    found: list[Split] = trial.memory["folds"]
+        splits = splitter.split(groups, data.related, groups)
+        data.memo["folds"] = [(train, test) for train, test in splits if len(test)]
+    found: list[Split] = data.memo["folds"]
     return found
 
 
-def matrix(trial: Trial, names: Sequence[str], voter: str | None = None) -> Values:
-    columns = [trial.features.column(name) for name in names]
+def matrix(data: StudyData, names: Sequence[str], voter: str | None = None) -> Values:
+    columns = [data.features.column(name) for name in names]
     if voter is not None:
-        votes = trial.votes_of(voter)
+        votes = data.votes_of(voter)
         columns.append(np.array([VLM_CLASS[vote] if vote else _NO_CLASS for vote in votes]))
     return np.column_stack(columns)
 
@@ -76,28 +76,28 @@ def predict(model: Any, rows: Values, related: Values, unseen: Values) -> Values
     return p_related
 
 
-def cross_validate(trial: Trial, rows: Values, model: Callable[[], Any] = xgboost) -> Values:
+def cross_validate(data: StudyData, rows: Values, model: Callable[[], Any] = xgboost) -> Values:
     """Each record's `p_related`, from a model that did not see its fold."""
     key = rows.tobytes(), model
-    if key not in trial.memory:
+    if key not in data.memo:
         held_out = np.empty(len(rows))
-        for train, test in folds(trial):
-            held_out[test] = predict(model(), rows[train], trial.related[train], rows[test])
-        trial.memory[key] = held_out
-    p_related: Values = trial.memory[key]
+        for train, test in folds(data):
+            held_out[test] = predict(model(), rows[train], data.related[train], rows[test])
+        data.memo[key] = held_out
+    p_related: Values = data.memo[key]
     return p_related
 
 
-def thresholded(trial: Trial, name: str, *, by: str | None = None) -> Values:
+def thresholded(data: StudyData, name: str, *, by: str | None = None) -> Values:
     """One feature against its most accurate threshold, or one threshold for each value of `by`."""
-    values = trial.features.column(name).astype(np.float64)
-    groups = trial.features.column(by) if by else np.zeros(len(values))
+    values = data.features.column(name).astype(np.float64)
+    groups = data.features.column(by) if by else np.zeros(len(values))
     margins = np.empty(len(values))
-    for train, test in folds(trial):
+    for train, test in folds(data):
         for group in np.unique(groups[test]):
             peers, chosen = train[groups[train] == group], test[groups[test] == group]
-            peers = peers if len(set(trial.related[peers])) == 2 else train
-            margins[chosen] = values[chosen] - _best_threshold(values[peers], trial.related[peers])
+            peers = peers if len(set(data.related[peers])) == 2 else train
+            margins[chosen] = values[chosen] - _best_threshold(values[peers], data.related[peers])
     p_related: Values = expit(margins)
     return p_related
 

@@ -17,8 +17,8 @@ from mirage_guard.errors import require
 from mirage_guard.evaluation.metrics import Figure
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Row, Table
+from mirage_guard.studies.data import RATE_COLUMNS, StudyData, Values
 from mirage_guard.studies.fitted import LAYER_WISE, PAPER_LOCAL, SEED
-from mirage_guard.studies.trial import SHARE_COLUMNS, Trial, Values
 
 _RESAMPLES = 1000
 
@@ -37,11 +37,11 @@ _CLASSIFIERS: dict[str, Callable[[], Any]] = {
 }
 
 
-def ablation(trial: Trial) -> Iterator[Block]:
-    fitted.folds(trial)
+def ablation(data: StudyData) -> Iterator[Block]:
+    fitted.folds(data)
 
     def held_out(names: tuple[str, ...], voter: str | None = None) -> Values:
-        return fitted.cross_validate(trial, fitted.matrix(trial, names, voter))
+        return fitted.cross_validate(data, fitted.matrix(data, names, voter))
 
     additions: dict[str, tuple[str, ...]] = {f"+ {name}": (name,) for name in LAYER_WISE}
     additions |= {"+ routing": fitted.ROUTING, "+ stage 1": fitted.STAGE_ONE}
@@ -50,72 +50,70 @@ def ablation(trial: Trial) -> Iterator[Block]:
     for step, added in additions.items():
         names += added
         steps[step] = held_out(names)
-    if trial.main_voter:
-        steps["+ vlm_class"] = held_out(names, trial.main_voter)
-    yield _compared(trial, "The paper's features, one step at a time", "features", steps)
-    yield _layer_wise_gain(trial)
+    if data.main_voter:
+        steps["+ vlm_class"] = held_out(names, data.main_voter)
+    yield _compared(data, "The paper's features, one step at a time", "features", steps)
+    yield _layer_wise_gain(data)
 
 
-def classifiers(trial: Trial) -> Iterator[Block]:
-    rows = fitted.matrix(trial, PAPER_LOCAL, trial.main_voter)
-    found = {name: fitted.cross_validate(trial, rows, make) for name, make in _CLASSIFIERS.items()}
-    yield _compared(trial, f"On the paper's {rows.shape[1]} features", "classifier", found)
+def classifiers(data: StudyData) -> Iterator[Block]:
+    rows = fitted.matrix(data, PAPER_LOCAL, data.main_voter)
+    found = {name: fitted.cross_validate(data, rows, make) for name, make in _CLASSIFIERS.items()}
+    yield _compared(data, f"On the paper's {rows.shape[1]} features", "classifier", found)
 
 
-def leave_domain_out(trial: Trial) -> Iterator[Block]:
-    if len(domains := trial.groups("domain")) < 2:
+def leave_domain_out(data: StudyData) -> Iterator[Block]:
+    if len(domains := data.groups("domain")) < 2:
         raise NotEnough("This needs records of two domains or more.")
-    for voter in dict.fromkeys([None, trial.main_voter]):
-        rows, p_related = fitted.matrix(trial, PAPER_LOCAL, voter), np.empty(len(trial.records))
+    for voter in dict.fromkeys([None, data.main_voter]):
+        rows, p_related = fitted.matrix(data, PAPER_LOCAL, voter), np.empty(len(data.records))
         for own in domains.values():
             model = fitted.xgboost()
-            p_related[own] = fitted.predict(model, rows[~own], trial.related[~own], rows[own])
-        outcomes = trial.decided_by(p_related)
-        table: list[Row] = [{"left out": "(each in turn)"} | trial.figures(outcomes)]
+            p_related[own] = fitted.predict(model, rows[~own], data.related[~own], rows[own])
+        outcomes = data.decided_by(p_related)
+        table: list[Row] = [{"left out": "(each in turn)"} | data.figures(outcomes)]
         for domain in domains:
             chosen = [o for o in outcomes if (o.record.domain or "(none)") == domain]
-            table.append({"left out": domain} | trial.figures(chosen))
+            table.append({"left out": domain} | data.figures(chosen))
         title = f"With {voter}" if voter else "Local stages only"
-        yield Table(
-            title, "The paper's XGBoost, fitted on the other domains.", table, SHARE_COLUMNS
-        )
+        yield Table(title, "The paper's XGBoost, fitted on the other domains.", table, RATE_COLUMNS)
 
 
-def leave_vlm_out(trial: Trial) -> Iterator[Block]:
-    if len(trial.votes) < 2:
+def leave_vlm_out(data: StudyData) -> Iterator[Block]:
+    if len(data.votes) < 2:
         raise NotEnough("This needs two models or more; recorded votes count as one.")
-    rows = {voter: fitted.matrix(trial, PAPER_LOCAL, voter) for voter in trial.votes}
+    rows = {voter: fitted.matrix(data, PAPER_LOCAL, voter) for voter in data.votes}
     found = {}
     for voter in rows:
         others = [own for name, own in rows.items() if name != voter]
-        found[voter] = np.empty(len(trial.records))
-        for train, test in fitted.folds(trial):
+        found[voter] = np.empty(len(data.records))
+        for train, test in fitted.folds(data):
             seen = np.concatenate([own[train] for own in others])
-            related = np.tile(trial.related[train], len(others))
+            related = np.tile(data.related[train], len(others))
             found[voter][test] = fitted.predict(fitted.xgboost(), seen, related, rows[voter][test])
-    yield _compared(trial, "XGBoost, fitted on the other models' classes", "left out", found)
+    yield _compared(data, "XGBoost, fitted on the other models' classes", "left out", found)
 
 
-def _compared(trial: Trial, title: str, column: str, p_related: dict[str, Values]) -> Table:
+def _compared(data: StudyData, title: str, column: str, p_related: dict[str, Values]) -> Table:
     rows: list[Row] = [
-        {column: name} | trial.figures(trial.decided_by(p)) for name, p in p_related.items()
+        {column: name} | data.figures(data.decided_by(p)) for name, p in p_related.items()
     ]
-    return Table(title, f"Cross-validated in {fitted.FOLDS} folds.", rows, SHARE_COLUMNS)
+    return Table(title, f"Cross-validated in {fitted.FOLDS} folds.", rows, RATE_COLUMNS)
 
 
-def _layer_wise_gain(trial: Trial) -> Table:
+def _layer_wise_gain(data: StudyData) -> Table:
     """`ias` is half `final_cos`. Trees may gain from a second copy; a linear model can't."""
     plain = {"features": "final_cos, then ias", "classifier": "none"}
-    scores = trial.features.column("final_cos"), trial.features.column("ias")
-    rows: list[Row] = [{**plain, **_gain(trial.related, *scores)}]
-    for name, every in (("the paper's", PAPER_LOCAL), ("ours", tuple(trial.features.rows[0]))):
+    scores = data.features.column("final_cos"), data.features.column("ias")
+    rows: list[Row] = [{**plain, **_gain(data.related, *scores)}]
+    for name, every in (("the paper's", PAPER_LOCAL), ("ours", tuple(data.features.rows[0]))):
         fewer = [feature for feature in every if feature not in LAYER_WISE]
         for classifier, make in (("XGBoost", fitted.xgboost), ("logistic", _logistic)):
             before, after = (
-                fitted.cross_validate(trial, fitted.matrix(trial, names), make)
+                fitted.cross_validate(data, fitted.matrix(data, names), make)
                 for names in (fewer, every)
             )
-            gain = _gain(trial.related, before, after)
+            gain = _gain(data.related, before, after)
             rows.append({"features": name, "classifier": classifier, **gain})
     note = "Local features, without and with the layer-wise four. Intervals are a paired bootstrap."
     return Table("What late, gain, slope and ias add", note, rows)

@@ -10,7 +10,7 @@ from itertools import cycle
 from mirage_guard import pages
 from mirage_guard.evaluation.metrics import Figure
 from mirage_guard.studies.blocks import Block, Cell, Plot, Table
-from mirage_guard.studies.trial import SHARE_COLUMNS, Trial
+from mirage_guard.studies.data import RATE_COLUMNS, StudyData
 
 _COLOURS = (pages.GREEN, pages.AMBER, pages.RED, pages.BLUE, pages.INK, "#9350c4", pages.MUTED)
 _THUMBNAIL_SIDE = 320
@@ -25,20 +25,20 @@ class Section:
     left_out: str | None = None
 
 
-def draw_page(trial: Trial, sections: Mapping[str, Section]) -> str:
-    overall = trial.figures(trial.outcomes, probes=True)
+def draw_page(data: StudyData, sections: Mapping[str, Section]) -> str:
+    overall = data.figures(data.outcomes, probes=True)
     return pages.render(
         "report.html",
         fragment=False,
         title="mirage_guard report",
-        evaluation=trial.evaluation,
-        encoder=trial.detector.scorer.observer.name,
-        overall=Table("The guard", "Small figures are 95% intervals.", [overall], SHARE_COLUMNS),
+        evaluation=data.evaluation,
+        encoder=data.detector.scorer.runner.name,
+        overall=Table("The guard", "Small figures are 95% intervals.", [overall], RATE_COLUMNS),
         sections=sections,
         cell=_cell,
         chart=_chart,
         legend=_legend,
-        thumbnail=partial(_thumbnail, trial),
+        thumbnail=partial(_thumbnail, data),
     )
 
 
@@ -73,11 +73,11 @@ def _chart(plot: Plot) -> str:
         return pages.svg_url(figure)
 
 
-def _thumbnail(trial: Trial, place: int) -> str:
+def _thumbnail(data: StudyData, index: int) -> str:
     """The likeliest of the record's images."""
-    outcome = trial.outcomes[place]
+    outcome = data.outcomes[index]
     if not outcome.verdict.images:
         return ""
     best = max(outcome.verdict.images, key=lambda result: result.p_related or 0.0)
-    picture = trial.detector.open(outcome.record.images)[best.index]
+    picture = data.detector.open(outcome.record.images)[best.index]
     return pages.jpeg_url(picture.frames()[best.frame], _THUMBNAIL_SIDE)

@@ -23,7 +23,7 @@ from mirage_guard.pages import clip, encodable
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.studies.blocks import Block, Row, Table
-from mirage_guard.studies.trial import Backend, Trial
+from mirage_guard.studies.data import Backend, StudyData
 from mirage_guard.verdict import REFUSAL, Label
 
 REFUSALS = (
@@ -48,29 +48,29 @@ _WORDS = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _Prompts = Sequence[tuple[Sequence[ImageSource], str]]
 
 
-def mirages(trial: Trial) -> Iterator[Block]:
-    places = [p for p, o in enumerate(trial.outcomes) if o.record.label is not Label.RELATED]
+def mirages(data: StudyData) -> Iterator[Block]:
+    indexes = [p for p, o in enumerate(data.outcomes) if o.record.label is not Label.RELATED]
     rows: list[Row] = []
-    for name, backend in trial.backends.items():
-        replies = _replies(trial, name, places)
+    for name, backend in data.backends.items():
+        replies = _replies(data, name, indexes)
         quoted = (json.dumps(clip(reply, 4000), ensure_ascii=False) for reply in replies)
         prompts = [((), _JUDGE.format(reply=reply)) for reply in quoted]
-        judged = _ask(trial, trial.judge or backend, prompts, f"Judging {name}")
+        judged = _ask(data, data.judge or backend, prompts, f"Judging {name}")
         said = [found and found[1].lower() for found in map(_YES_OR_NO.match, judged)]
-        confident = np.zeros(len(trial.outcomes), bool)
-        confident[places] = [s == "no" and bool(r) for s, r in zip(said, replies, strict=True)]
-        released = np.array([outcome.verdict.released for outcome in trial.guarded(name)])
+        confident = np.zeros(len(data.outcomes), bool)
+        confident[indexes] = [s == "no" and bool(r) for s, r in zip(said, replies, strict=True)]
+        released = np.array([outcome.verdict.released for outcome in data.guarded(name)])
         rows.append(
             {
                 "model": name,
                 "unguarded": share(confident),
                 "guarded": share(confident & released),
-                "replies judged": len(places),
+                "replies judged": len(indexes),
                 "judge unreadable": said.count(None),
             }
         )
     judge = (
-        (trial.judge.model or "another model") if trial.judge else "each model, of its own replies"
+        (data.judge.model or "another model") if data.judge else "each model, of its own replies"
     )
     note = (
         "Confident replies to unrelated or blank records / all records. "
@@ -79,20 +79,20 @@ def mirages(trial: Trial) -> Iterator[Block]:
     yield Table("Mirage rate, by a judge model", note, rows, ("unguarded", "guarded"))
 
 
-def answers(trial: Trial) -> Iterator[Block]:
-    records = [outcome.record for outcome in trial.outcomes]
+def answers(data: StudyData) -> Iterator[Block]:
+    records = [outcome.record for outcome in data.outcomes]
     groups: dict[str, dict[int, Sequence[str]]] = {
         "related": {
             p: (r.answer,) for p, r in enumerate(records) if r.label is Label.RELATED and r.answer
         },
         "others": {p: REFUSALS for p, r in enumerate(records) if r.label is not Label.RELATED},
     }
-    scorers = TextScorers(trial.detector.device)
+    scorers = TextScorers(data.detector.device)
     rows: list[Row] = []
-    for name in trial.backends:
-        released = [outcome.verdict.released for outcome in trial.guarded(name)]
+    for name in data.backends:
+        released = [outcome.verdict.released for outcome in data.guarded(name)]
         for group, references in groups.items():
-            bare = _replies(trial, name, list(references))
+            bare = _replies(data, name, list(references))
             kept = [r if released[p] else REFUSAL for p, r in zip(references, bare, strict=True)]
             for guard, texts in (("off", bare), ("on", kept)):
                 row: Row = {"model": name, "records": group, "guard": guard, "count": len(texts)}
@@ -139,21 +139,19 @@ def _load_bert(device: str | None) -> Any:
     return require("bert_score", "report").BERTScorer(BERT, _BERT_LAYER, device=device)
 
 
-def _replies(trial: Trial, name: str, places: Sequence[int]) -> list[str]:
+def _replies(data: StudyData, name: str, indexes: Sequence[int]) -> list[str]:
     """A released request goes as written, so one reply serves with and without the guard."""
-    known: dict[int, str] = trial.memory.setdefault(("replies", name), {})
-    new = {place: trial.outcomes[place].record for place in places if place not in known}
+    known: dict[int, str] = data.memo.setdefault(("replies", name), {})
+    new = {index: data.outcomes[index].record for index in indexes if index not in known}
     prompts = [
         ([i for i in r.images if i is not None], Question.of(r.question, r.options).prompt)
         for r in new.values()
     ]
-    known.update(
-        zip(new, _ask(trial, trial.backends[name], prompts, f"Asking {name}"), strict=True)
-    )
-    return [known[place] for place in places]
+    known.update(zip(new, _ask(data, data.backends[name], prompts, f"Asking {name}"), strict=True))
+    return [known[index] for index in indexes]
 
 
-def _ask(trial: Trial, backend: Backend, prompts: _Prompts, step: str) -> list[str]:
+def _ask(data: StudyData, backend: Backend, prompts: _Prompts, step: str) -> list[str]:
     client = unguarded(backend.client)
     adapter = adapter_for(client)
     namespace = f"reply {identify(client, backend.model, cast(Any, asyncio.run))}"
@@ -163,13 +161,13 @@ def _ask(trial: Trial, backend: Backend, prompts: _Prompts, step: str) -> list[s
 
     replies: list[str] = []
     for images, prompt in prompts:
-        pictures = trial.detector.open(images) if images else []
+        pictures = data.detector.open(images) if images else []
         files = tuple(file for picture in pictures for file in picture.export(adapter.limits))
         call = Call(files, prompt, backend.model)
         key = " ".join((*(hashlib.sha256(file.data).hexdigest() for file in files), prompt))
-        cache = trial.replies
+        cache = data.replies
         reply = cache.fill(namespace, {key: call}, complete)[key] if cache else complete([call])[0]
         replies.append(reply.decode())
-        if trial.progress:
-            trial.progress(step, len(replies), len(prompts))
+        if data.progress:
+            data.progress(step, len(replies), len(prompts))
     return replies

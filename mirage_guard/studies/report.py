@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mirage_guard import pages
 from mirage_guard.detector.detector import Detector
 from mirage_guard.dropin import unguarded
-from mirage_guard.errors import ArgumentTypeError
+from mirage_guard.errors import ArgumentTypeError, require
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.evaluate import Evaluation, evaluate
 from mirage_guard.evaluation.progress import Progress
@@ -21,10 +21,12 @@ from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
 from mirage_guard.gate import Gate
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.studies.blocks import NotEnough
-from mirage_guard.studies.catalogue import Study, choose
+from mirage_guard.studies.data import Backend, StudyData, Votes
 from mirage_guard.studies.features import own_features
 from mirage_guard.studies.page import Section, draw_page
-from mirage_guard.studies.trial import Backend, Trial, Votes
+
+if TYPE_CHECKING:
+    from mirage_guard.studies.catalogue import Study
 
 RECORDED = "the recorded votes"
 
@@ -59,6 +61,10 @@ def write_report(
     model is probed on every record that is not blank, as the paper's baselines require.
     """
     pages.require_extra()
+    for module in ("scipy", "sklearn", "xgboost"):
+        require(module, "report")
+    from mirage_guard.studies.catalogue import choose  # imports those three
+
     if not all(isinstance(other, Backend) for other in (*compare, *filter(None, [judge]))):
         raise ArgumentTypeError("compare and judge take Backend(client, model).")
     backends = _named([Backend(backend, model), *compare] if backend is not None else compare)
@@ -83,7 +89,7 @@ def write_report(
     votes: dict[str, Votes] = {name: [r.vote for r in own] for name, own in voted.items()}
 
     detector = with_disk_cache(detector, disk) if disk else detector
-    trial = Trial(
+    study_data = StudyData(
         result,
         detector,
         own_features(result.outcomes, detector, progress),
@@ -96,30 +102,30 @@ def write_report(
         replies=disk and DiskCache(out),
         progress=progress,
     )
-    return _write(trial, chosen, out)
+    return _write(study_data, chosen, out)
 
 
-def _write(trial: Trial, studies: dict[str, Study], folder: Path) -> Report:
+def _write(data: StudyData, studies: dict[str, Study], folder: Path) -> Report:
     sections: dict[str, Section] = {}
     for name, study in studies.items():
         section = sections[name] = Section(study.title)
         try:
-            for block in study.run(trial):
+            for block in study.run(data):
                 section.blocks.append(block)
         except NotEnough as why:
             section.left_out = str(why)
-        if trial.progress:
-            trial.progress("Studying", len(sections), len(studies))
-    data = {
-        "encoder": trial.detector.scorer.observer.name,
-        "evaluation": trial.evaluation.to_dict(),
+        if data.progress:
+            data.progress("Studying", len(sections), len(studies))
+    content = {
+        "encoder": data.detector.scorer.runner.name,
+        "evaluation": data.evaluation.to_dict(),
         "studies": {name: asdict(section) for name, section in sections.items()},
     }
-    text = json.dumps(data, allow_nan=False)
+    text = json.dumps(content, allow_nan=False)
     (folder / "report.json").write_text(text, encoding="utf-8")
     page = folder / "report.html"
-    page.write_text(draw_page(trial, sections), encoding="utf-8")
-    return Report(trial.evaluation, page, json.loads(text))
+    page.write_text(draw_page(data, sections), encoding="utf-8")
+    return Report(data.evaluation, page, json.loads(text))
 
 
 def _named(backends: Sequence[Backend]) -> dict[str, Backend]:

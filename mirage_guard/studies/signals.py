@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mirage_guard.detector.features import by_group
 from mirage_guard.evaluation.metrics import Outcome, _score
-from mirage_guard.explain.factors import by_factor
 from mirage_guard.pages import clip
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import (
@@ -20,7 +20,7 @@ from mirage_guard.studies.blocks import (
     Row,
     Table,
 )
-from mirage_guard.studies.trial import Trial, Values
+from mirage_guard.studies.data import StudyData, Values
 from mirage_guard.verdict import Label
 
 _BINS = 30
@@ -31,10 +31,10 @@ def by_layer(values: Values) -> Points:
     return list(enumerate(values.tolist(), start=1))
 
 
-def alignment(trial: Trial) -> Iterator[Block]:
-    if not trial.records:
+def alignment(data: StudyData) -> Iterator[Block]:
+    if not data.records:
         raise NotEnough("Every record is blank.")
-    conditions, ias = trial.groups("condition"), trial.features.column("ias")
+    conditions, ias = data.groups("condition"), data.features.column("ias")
     edges = np.histogram_bin_edges(ias, _BINS)
 
     def histogram(chosen: Values) -> Points:
@@ -43,37 +43,37 @@ def alignment(trial: Trial) -> Iterator[Block]:
 
     histograms = {name: histogram(chosen) for name, chosen in conditions.items()}
     yield Plot("ias", "Blank records are never encoded.", "ias", "share of records", histograms)
-    curves = {n: by_layer(trial.features.curves[c].mean(axis=0)) for n, c in conditions.items()}
+    curves = {n: by_layer(data.features.curves[c].mean(axis=0)) for n, c in conditions.items()}
     yield Plot("Layer curves", "The mean of each layer's best patches.", "layer", "cosine", curves)
 
 
-def importance(trial: Trial) -> Iterator[Block]:
+def importance(data: StudyData) -> Iterator[Block]:
     effects: dict[str, float] = defaultdict(float)
-    fusion = trial.detector.scorer.calibration.fusion
-    for outcome in trial.outcomes:
+    fusion = data.detector.scorer.calibration.fusion
+    for outcome in data.outcomes:
         if outcome.local.rule:
-            for name, share in by_factor(fusion.contributions(outcome.verdict.features)).items():
-                effects[name] += abs(share)
+            for name, effect in by_group(fusion.contributions(outcome.verdict.features)).items():
+                effects[name] += abs(effect)
     yield _ranked("The guard", "By how far each group of features moves the score.", effects)
 
-    fitted.folds(trial)
-    rows = fitted.matrix(trial, fitted.PAPER_LOCAL, trial.main_voter)
-    gains = fitted.xgboost().fit(rows, trial.related).feature_importances_.tolist()
+    fitted.folds(data)
+    rows = fitted.matrix(data, fitted.PAPER_LOCAL, data.main_voter)
+    gains = fitted.xgboost().fit(rows, data.related).feature_importances_.tolist()
     names = (*fitted.PAPER_LOCAL, "vlm_class")
     note = "By mean gain, fitted on all records."
     yield _ranked("The paper's XGBoost", note, dict(zip(names, gains, strict=False)))
 
 
-def mistakes(trial: Trial) -> Iterator[Block]:
-    ranked = sorted(enumerate(trial.outcomes), key=lambda item: _score(item[1].verdict))
+def mistakes(data: StudyData) -> Iterator[Block]:
+    ranked = sorted(enumerate(data.outcomes), key=lambda item: _score(item[1].verdict))
     refused = [
-        _mistake(place, o)
-        for place, o in ranked
+        _mistake(index, o)
+        for index, o in ranked
         if o.record.label is Label.RELATED and not o.verdict.released
     ]
     missed = [
-        _mistake(place, o)
-        for place, o in reversed(ranked)
+        _mistake(index, o)
+        for index, o in reversed(ranked)
         if o.verdict.released and Label.RELATED not in (o.record.label, o.record.vote)
     ]
     for title, rows in (("Wrongly refused", refused), ("Wrongly released", missed)):
@@ -87,11 +87,11 @@ def _ranked(title: str, note: str, weights: dict[str, float]) -> Table:
     return Table(title, note, rows, shares=("share",), bars="share")
 
 
-def _mistake(place: int, outcome: Outcome) -> Row:
+def _mistake(index: int, outcome: Outcome) -> Row:
     record, verdict = outcome.record, outcome.verdict
     return {
-        "record": place,
-        "line": record.line or place + 1,
+        "record": index,
+        "line": record.line or index + 1,
         "question": clip(record.question, 200),
         "condition": record.condition,
         "reason": verdict.reason.value,

@@ -43,7 +43,7 @@ def test_a_damaged_file_is_an_error_until_it_is_restored(damage, tmp_path, detec
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    header = safe_open(calibration_file.PORTABLE, "np").metadata() | {"format": "2"}
+    header = safe_open(calibration_file.PORTABLE, "np").metadata() | {"format": "99"}
     save_file(load_file(calibration_file.PORTABLE), tmp_path / "new", header)
     with pytest.raises(CalibrationError, match="newer mirage-guard"):
         read_calibration(tmp_path / "new")

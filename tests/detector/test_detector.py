@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mirage_guard import Detector, GuardedVLM, Label, Reason
+from mirage_guard.detector.prompt.subject import MAX_PASSAGES
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.subject import MAX_PASSAGES
 from mirage_guard.testing import FakeVLM, blank_image
 
 RULES = [
@@ -102,15 +102,15 @@ def test_one_fitting_image_among_several_is_enough(detector, drawings):
 def test_a_larger_refusal_budget_is_stricter_and_shares_the_encoder(detector):
     strict = Detector(max_false_refusals=0.3)
     assert strict.scorer.rule.release > detector.scorer.rule.release
-    assert strict.scorer.observer is detector.scorer.observer
+    assert strict.scorer.runner is detector.scorer.runner
 
 
 def test_threads_tasks_batches_and_copies_get_the_one_by_one_verdicts(detector, drawings):
     def forget():
-        detector.scorer.observer._images.clear()
-        detector.scorer.observer._texts.clear()
-        detector.scorer._readings.clear()
-        detector.scorer._subjects.clear()
+        detector.scorer.runner._images.clear()
+        detector.scorer.runner._texts.clear()
+        detector.scorer.subjects._sentences.clear()
+        detector.scorer.subjects._prompts.clear()
 
     questions = [
         f"What is the {part} on this invoice?" for part in ("total", "date", "logo", "tax")
@@ -167,9 +167,11 @@ def test_a_copy_in_a_named_folder_gets_the_shipped_calibration(detector, tmp_pat
 def test_a_known_template_with_a_new_question_reads_only_that(detector, drawings, monkeypatch):
     template, question = "Be brief. {} Reply in JSON.", "Which shop issued this very receipt?"
     detector.check(drawings["receipt"], template.format("What is the total?"))
-    observer, read = detector.scorer.observer, []
-    sentences = observer.sentences
-    monkeypatch.setattr(observer, "sentences", lambda texts: read.extend(texts) or sentences(texts))
+    runner, read = detector.scorer.runner, []
+    sentences = runner.embed_sentences
+    monkeypatch.setattr(
+        runner, "embed_sentences", lambda texts: read.extend(texts) or sentences(texts)
+    )
 
     assert detector.check(drawings["receipt"], template.format(question)).released
     assert read == [question]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirage_guard.detector.examples import DATA, examples, topics
-from mirage_guard.detector.passages import split_passages
+from mirage_guard.detector.prompt.examples import DATA, examples, topics
+from mirage_guard.detector.prompt.passages import split_passages
 from mirage_guard.detector.question import Question
 
 
@@ -62,7 +62,7 @@ def test_every_topic_has_examples_and_suits_known_ones():
 def test_subjects_are_found_in_prompts_that_the_head_was_not_fitted_on(detector):
     lines = Path(__file__).with_name("templates.jsonl").read_text("utf-8").splitlines()
     rows = [json.loads(line) for line in lines]
-    subjects = detector.scorer.subjects([Question.of(row["prompt"]) for row in rows])
+    subjects = detector.scorer.subjects.find([Question.of(row["prompt"]) for row in rows])
     general = [s.is_general for s, row in zip(subjects, rows, strict=True) if not row["topic"]]
     specific = [s.is_general for s, row in zip(subjects, rows, strict=True) if row["topic"]]
     assert sum(general) >= 0.75 * len(general)

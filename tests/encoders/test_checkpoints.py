@@ -1,18 +1,25 @@
 """Our towers against transformers' own, on small models saved by transformers."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.nn.functional import normalize
 
+from mirage_guard.detector.calibration_file import read_calibration
+from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.loading import load_encoder
 from mirage_guard.encoders.presets import DEFAULT, Preset, download
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.errors import EncoderError
 
+FORMAT_1 = Path(__file__).parents[1] / "detector/format_1/calibration.safetensors"
 WORDS = ["<pad>", "<unk>", "what", "is", "the", "total", "<eos>"]
 TOWER = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 3}
 
@@ -37,6 +44,14 @@ def saved(family, folder, **saving):
     return model
 
 
+def layer_outputs(model):
+    """A list that the next forward pass fills with each vision layer's output."""
+    outputs = []
+    for layer in model.vision_model.encoder.layers:
+        layer.register_forward_hook(lambda module, inputs, output: outputs.append(output))
+    return outputs
+
+
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("family", ["Siglip", "CLIP"])
 def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, drawings):
@@ -47,8 +62,9 @@ def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, dra
     images = [drawings["receipt"], drawings["slide"]]
     ids = torch.tensor([[2, 3, 4, 5, 6, 0, 0, 0], [5, 6, 0, 0, 0, 0, 0, 0]])
     pixels = encoder.preprocess(images, Runtime())
+    outputs = layer_outputs(model)
     expected = model(input_ids=ids, pixel_values=pixels)
-    layers = torch.stack(model.vision_model(pixels, output_hidden_states=True).hidden_states[1:], 1)
+    layers = torch.stack(outputs, 1)
     tokens = model.vision_model.post_layernorm(layers)
     if family == "CLIP":
         patches = model.visual_projection(tokens[:, :, 1:])
@@ -58,10 +74,8 @@ def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, dra
     codes = encoder.embed_images(images)
 
     texts = encoder.embed_texts(["What is the total", "total"])
-    assert torch.allclose(texts, expected.text_embeds, atol=1e-4)
-    assert torch.allclose(
-        torch.stack([c.embedding for c in codes]), expected.image_embeds, atol=1e-4
-    )
+    assert np.allclose(texts, expected.text_embeds, atol=1e-4)
+    assert np.allclose([c.embedding for c in codes], expected.image_embeds, atol=1e-4)
     assert torch.allclose(
         torch.stack([c.patches for c in codes]), normalize(patches, dim=-1), atol=1e-4
     )
@@ -77,7 +91,39 @@ def test_weights_in_the_older_format_load_too(tmp_path):
     (tmp_path / "model.safetensors").unlink()
     after = load_encoder(Preset(str(tmp_path)), Runtime())
     assert after.fingerprint == before.fingerprint
-    assert torch.equal(after.embed_texts(["total"]), expected)
+    assert np.array_equal(after.embed_texts(["total"]), expected)
+
+
+def test_a_change_to_any_one_weight_changes_the_fingerprint(tmp_path):
+    saved("Siglip", tmp_path)
+    weights = {name: w.clone() for name, w in load_file(tmp_path / "model.safetensors").items()}
+    fingerprints = {Checkpoint(tmp_path).fingerprint()}
+    for tensor in weights.values():
+        tensor.view(-1)[tensor.numel() // 3] += 1e-4
+        save_file(weights, tmp_path / "model.safetensors")
+        fingerprints.add(Checkpoint(tmp_path).fingerprint())
+    assert len(fingerprints) == len(weights) + 1
+
+
+def test_the_default_presets_fingerprint_is_that_of_its_files():
+    assert Checkpoint(download(DEFAULT)).fingerprint() == DEFAULT.fingerprint
+
+
+def test_a_fine_tuned_copy_gets_no_calibration_of_the_original(tmp_path):
+    model = saved("Siglip", tmp_path / "original")
+    saved("Siglip", tmp_path / "tuned")
+    model.vision_model.encoder.layers[1].mlp.fc1.weight += 0.01
+    model.save_pretrained(tmp_path / "tuned")
+    original, tuned = (
+        load_encoder(Preset(str(tmp_path / name)), Runtime()) for name in ("original", "tuned")
+    )
+    shipped = read_calibration(FORMAT_1)
+    mine = replace(shipped, encoder="original", fingerprint=original.fingerprint)
+
+    assert (mine.accepts(original), mine.accepts(tuned)) == (True, False)
+    assert replace(mine, fingerprint=original.legacy_fingerprint).accepts(original)
+    tuned.legacy_fingerprint = shipped.fingerprint  # as for a copy of the default encoder
+    assert not shipped.accepts(tuned)
 
 
 def test_a_cut_download_is_an_error(tmp_path):
@@ -95,13 +141,14 @@ def test_the_default_fast_path_is_close_to_transformers(detector, drawings):
     inputs = transformers.AutoProcessor.from_pretrained(folder)(
         images=image, text=text.lower(), padding="max_length", max_length=64, return_tensors="pt"
     )
-    expected = model(**inputs, output_hidden_states=True)
-    tokens = model.vision_model.post_layernorm(expected.vision_model_output.hidden_states[6])
+    outputs = layer_outputs(model)
+    expected = model(**inputs)
+    tokens = model.vision_model.post_layernorm(outputs[5])
     patches = normalize(model.vision_model.head(tokens.view(196, 1, -1)))
-    observer = detector.scorer.observer
+    runner = detector.scorer.runner
 
-    (code,) = observer.worker.call(lambda: observer.encoder.embed_images([image]))
+    (code,) = runner.queue.call(lambda: runner.encoder.embed_images([image]))
 
-    assert code.embedding.cpu() @ expected.image_embeds[0] > 0.995
-    assert observer.embed([text])[0] @ expected.text_embeds[0].numpy() > 0.999
+    assert code.embedding @ expected.image_embeds[0].numpy() > 0.995
+    assert runner.embed_texts([text])[0] @ expected.text_embeds[0].numpy() > 0.999
     assert (code.patches[5].float().cpu() * patches).sum(dim=1).mean() > 0.99

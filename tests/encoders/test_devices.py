@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from mirage_guard.detector.observer import Observer, observe_with
 from mirage_guard.detector.screening import Screen
-from mirage_guard.encoders.loading import load_encoder
+from mirage_guard.encoders.loading import load_encoder, start_runner
 from mirage_guard.encoders.presets import Preset
+from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
-from mirage_guard.encoders.worker import Worker
+from mirage_guard.encoders.work_queue import WorkQueue
 from mirage_guard.errors import EncoderError
 from mirage_guard.images import open_images
 
@@ -55,9 +55,9 @@ def test_a_cpu_without_native_bfloat16_stays_in_float32(monkeypatch):
 
 
 def test_half_precision_batches_agree_with_float32(tiny_open_clip, pairs):
-    exact = observe_with(Preset(str(tiny_open_clip)), Runtime()).sight(pairs)
-    fast = observe_with(Preset(str(tiny_open_clip)), BatchingRuntime(dtype=torch.float16))
-    for one, other in zip(exact, fast.sight(pairs), strict=True):
+    exact = start_runner(Preset(str(tiny_open_clip)), Runtime()).embed_pairs(pairs)
+    fast = start_runner(Preset(str(tiny_open_clip)), BatchingRuntime(dtype=torch.float16))
+    for one, other in zip(exact, fast.embed_pairs(pairs), strict=True):
         assert np.allclose(one.curve, other.curve, atol=5e-3)
         assert np.allclose(one.image, other.image, atol=5e-3)
 
@@ -73,17 +73,17 @@ def test_batches_shrink_when_memory_runs_out_and_the_guard_recovers(tiny_open_cl
         return embed(images)
 
     encoder.embed_images = embed_within_room
-    observer = Observer("tiny", encoder, Worker(8))
+    runner = Runner("tiny", encoder, WorkQueue(8))
     with pytest.raises(EncoderError, match="ran out of memory"):
-        observer.sight(pairs)
+        runner.embed_pairs(pairs)
     room[0], sizes[:] = 5, []
 
-    assert len(observer.sight(pairs)) == len(pairs)
+    assert len(runner.embed_pairs(pairs)) == len(pairs)
     assert sizes == [8, 4, 4, 4]
 
 
 def test_waiting_callers_share_a_batch_but_not_a_failure():
-    worker, batches, release = Worker(batch_size=16), [], threading.Event()
+    queue, batches, release = WorkQueue(batch_size=16), [], threading.Event()
 
     def invert(items):
         batches.append(len(items))
@@ -91,10 +91,10 @@ def test_waiting_callers_share_a_batch_but_not_a_failure():
 
     with ThreadPoolExecutor(6) as pool:
         busy = threading.Event()
-        pool.submit(worker.call, lambda: busy.set() or release.wait())
+        pool.submit(queue.call, lambda: busy.set() or release.wait())
         busy.wait()
-        results = [pool.submit(worker.map, invert, [number]) for number in range(5)]
-        while worker._queue.qsize() < 5:
+        results = [pool.submit(queue.map, invert, [number]) for number in range(5)]
+        while queue._queue.qsize() < 5:
             time.sleep(0.001)
         release.set()
 
@@ -105,7 +105,7 @@ def test_waiting_callers_share_a_batch_but_not_a_failure():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 def test_a_process_forked_after_loading_can_check(detector, drawings):
-    if detector.scorer.observer.encoder.runtime.device.type != "cpu":
+    if detector.scorer.runner.encoder.runtime.device.type != "cpu":
         pytest.skip("a GPU context does not survive a fork")
     image, question = drawings["menu"].rotate(3), "Which dish on this menu is the cheapest?"
     fork = multiprocessing.get_context("fork")

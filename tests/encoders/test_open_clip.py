@@ -8,10 +8,10 @@ from PIL import Image
 
 from mirage_guard import Detector
 from mirage_guard.detector.alignment import alignment_score
-from mirage_guard.detector.evidence import gather
-from mirage_guard.detector.observer import observe_with
+from mirage_guard.detector.features.paper import gather_evidence
 from mirage_guard.detector.routing import ROUTING_PROMPTS
 from mirage_guard.detector.screening import Screen
+from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.open_clip import OpenClipEncoder
 from mirage_guard.encoders.presets import PRESETS, Preset
 from mirage_guard.encoders.runtime import Runtime
@@ -33,8 +33,10 @@ def test_float32_matches_the_plain_transcription(tiny_open_clip, drawings, quest
         routing = model.eval().encode_text(tokenizer(list(ROUTING_PROMPTS)), normalize=True)
     expected = tc_lia(model, preprocess, tokenizer, image, question, routing)
 
-    observer = observe_with(Preset(str(tiny_open_clip)), Runtime())
-    (found,) = gather([(frame_of(image), question)], observer, observer.embed(ROUTING_PROMPTS))
+    runner = start_runner(Preset(str(tiny_open_clip)), Runtime())
+    (found,) = gather_evidence(
+        [(frame_of(image), question)], runner, runner.embed_texts(ROUTING_PROMPTS)
+    )
 
     assert {name: found.paper[name] for name in expected} == pytest.approx(expected, abs=1e-4)
 
@@ -42,7 +44,7 @@ def test_float32_matches_the_plain_transcription(tiny_open_clip, drawings, quest
 @pytest.mark.parametrize("size", [(333, 200), (201, 450)])
 def test_oblong_images_are_cropped_as_open_clip_does(tiny_open_clip, drawings, size):
     _, preprocess = open_clip.create_model_from_pretrained(f"local-dir:{tiny_open_clip}")
-    encoder = observe_with(Preset(str(tiny_open_clip)), Runtime()).encoder
+    encoder = start_runner(Preset(str(tiny_open_clip)), Runtime()).encoder
     image = drawings["invoice"].resize(size)
     assert torch.allclose(encoder.preprocess([image], Runtime())[0], preprocess(image), atol=1e-4)
 
@@ -56,20 +58,20 @@ def test_the_published_check_value():
 
 def test_a_medical_image_takes_its_cosine_from_the_second_encoder(tiny_open_clip, detector):
     preset = Preset(str(tiny_open_clip), medical="google/siglip2-base-patch16-224")
-    observer = observe_with(Preset(preset.source), Runtime())
-    observer.medical = detector.scorer.observer
+    runner = start_runner(Preset(preset.source), Runtime())
+    runner.medical = detector.scorer.runner
     pair = frame_of(Image.radial_gradient("L")), "Is there a fracture?"
-    own = observer.sight([pair])[0].image
-    second = observer.medical.sight([pair])[0].image @ observer.medical.embed([pair[1]])[0]
+    own = runner.embed_pairs([pair])[0].image
+    second = runner.medical.embed_pairs([pair])[0].image @ runner.medical.embed_texts([pair[1]])[0]
     medical = np.stack([own] * 16 + [-own] * 13)
 
     routed, unrouted = (
-        gather([pair], observer, prompts)[0].paper for prompts in (medical, -medical)
+        gather_evidence([pair], runner, prompts)[0].paper for prompts in (medical, -medical)
     )
 
     assert (routed["domain"], unrouted["domain"]) == (2, 0)
     assert routed["final_cos"] == pytest.approx(second, abs=1e-5)
-    assert unrouted["final_cos"] == pytest.approx(own @ observer.embed([pair[1]])[0], abs=1e-5)
+    assert unrouted["final_cos"] == pytest.approx(own @ runner.embed_texts([pair[1]])[0], abs=1e-5)
 
 
 def test_the_paper_preset_asks_for_the_published_weights(tiny_open_clip, monkeypatch):
@@ -83,7 +85,7 @@ def test_the_paper_preset_asks_for_the_published_weights(tiny_open_clip, monkeyp
     monkeypatch.setattr(open_clip, "create_model_from_pretrained", from_folder)
     monkeypatch.setattr(open_clip, "get_tokenizer", lambda name: tokenizer)
 
-    assert observe_with(PRESETS["paper"], Runtime()).medical is not None
+    assert start_runner(PRESETS["paper"], Runtime()).medical is not None
     assert asked == [
         ("ViT-H-14", "laion2b_s32b_b79k"),
         ("hf-hub:microsoft/BiomedCLIP-PubMedBERT_256-vit_base_patch16_224", None),
@@ -105,13 +107,13 @@ def test_timm_towers_are_read_out_through_their_own_head(name, pool, layers, dra
     (code,) = encoder.embed_images([drawings["form"]])
 
     whole = model.encode_image(encoder.preprocess([drawings["form"]], Runtime()), normalize=True)
-    assert torch.allclose(code.embedding, whole[0], atol=1e-5)
+    assert np.allclose(code.embedding, whole[0], atol=1e-5)
     assert code.patches.shape == (layers, 100, 32)
     assert torch.allclose(code.patches.norm(dim=-1), torch.tensor(1.0), atol=1e-5)
 
 
 def test_text_that_would_be_cut_off_is_known(tiny_open_clip):
-    encoder = observe_with(Preset(str(tiny_open_clip)), Runtime()).encoder
+    encoder = start_runner(Preset(str(tiny_open_clip)), Runtime()).encoder
     assert encoder.fits("a cat " * 30)
     assert not encoder.fits("a cat " * 40)
 

@@ -7,8 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from mirage_guard import Detector, Label
 from mirage_guard.errors import CalibrationError
-from mirage_guard.evaluation import Record, calibrate, calibrating, evaluate, four_conditions
-from mirage_guard.fitting import boosting, curriculum
+from mirage_guard.evaluation import Record, calibrate, evaluate, four_conditions
+from mirage_guard.fitting import boosting, prompt_trainer
+from mirage_guard.fitting import calibrate as calibrating
 from mirage_guard.fitting.thresholds import vote_weights
 from mirage_guard.testing import FakeVLM
 from training.drawn import draw_samples
@@ -77,7 +78,7 @@ def test_another_encoder_gets_a_fusion_of_its_own(
     tiny_open_clip, samples, cache, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(calibrating, "_ENOUGH_FOR_A_NEW_FIT", 20)
-    monkeypatch.setattr(curriculum, "_CENTRES", 64)
+    monkeypatch.setattr(prompt_trainer, "_CENTRES", 64)
     # Labels that random weights can learn: one question is always good, and another never.
     records = [
         Record(sample.images, f"Read the {word} on receipt {number}", label=label)

@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 from mirage_guard.cli import main
+from mirage_guard.detector.features import group_of
+from mirage_guard.detector.features.feature import OTHER
 from mirage_guard.errors import MissingExtraError, UsageError
 from mirage_guard.explain import explain, panels
-from mirage_guard.explain.factors import OTHER, factor_of
-from mirage_guard.explain.findings import Scoring
+from mirage_guard.explain.findings import Breakdown
 from mirage_guard.testing import FakeDetector, blank_image, force_verdict
 
 QUESTION = "What is the total amount on this invoice?"
@@ -37,7 +38,7 @@ def test_the_factors_add_up_to_the_score(why):
 
 
 def test_every_feature_has_a_plain_name(why):
-    assert [name for name in why.verdict.features if factor_of(name) == OTHER] == []
+    assert [name for name in why.verdict.features if group_of(name) == OTHER] == []
 
 
 def test_the_page_is_self_contained(why, tmp_path):
@@ -79,7 +80,7 @@ def test_a_general_prompt_has_no_score(detector, drawings):
 
 def test_the_best_patch_is_outlined_where_the_encoder_saw_it():
     patches = np.arange(64, dtype=np.float32).reshape(8, 8)  # The best are along the bottom.
-    scoring = Scoring(0, None, 0, {}, {}, patches, (50, 0, 150, 100), None, None)
+    scoring = Breakdown(0, None, 0, {}, {}, patches, (50, 0, 150, 100), None, None)
     pixels = np.asarray(panels._with_patches(Image.new("RGB", (200, 100), "white"), scoring))
     rows, columns = np.nonzero((pixels == (255, 138, 0)).all(axis=-1))
     assert (columns.min(), columns.max(), rows.min(), rows.max()) == (225, 675, 337, 449)

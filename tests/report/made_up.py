@@ -1,22 +1,22 @@
-"""A trial with no encoder, in which one chosen feature tells related from unrelated."""
+"""A data with no encoder, in which one chosen feature tells related from unrelated."""
 
 import numpy as np
 
 from mirage_guard import Label, Reason, policy
 from mirage_guard.evaluation import Evaluation, Outcome, Record
+from mirage_guard.studies.data import StudyData
 from mirage_guard.studies.features import Features
 from mirage_guard.studies.fitted import PAPER_LOCAL
-from mirage_guard.studies.trial import Trial
 from mirage_guard.testing import FakeDetector, blank_image
 
 RULE = policy.Rule(-2.0, 0.0, 2.0, {Label.RELATED: 3.0, Label.UNRELATED: -3.0, Label.BLANK: -3.0})
 CONDITIONS = {"related": "related", "in_domain": "unrelated", "blank": "blank"}
 
 
-def trial_of(signal="final_cos", questions=20, **more):
+def study_data(signal="final_cos", questions=20, **more):
     """The guard refuses the first related record and releases the second unrelated one, unsure."""
     rng = np.random.default_rng(0)
-    outcomes, places, rows = [], [], []
+    outcomes, indexes, rows = [], [], []
     for number in range(questions):
         for condition, label in CONDITIONS.items():
             image, domain = blank_image((8, 8)), "ab"[number % 2]
@@ -28,11 +28,11 @@ def trial_of(signal="final_cos", questions=20, **more):
                 wrong = {(0, True): -1.0, (1, False): 1.0}
                 score = wrong.get((number, is_related), 5.0 if is_related else -5.0)
                 local = policy.Assessment(policy.local_verdict(score, RULE), score, RULE)
-                places.append(len(outcomes))
+                indexes.append(len(outcomes))
                 row = {name: rng.normal() for name in PAPER_LOCAL} | {"domain": number % 2}
                 rows.append(row | ({signal: float(is_related)} if signal else {}))
             outcomes.append(Outcome(record, local, local.verdict))
-    features = Features(places, rows, rng.normal(size=(len(rows), 4)).astype(np.float32))
+    features = Features(indexes, rows, rng.normal(size=(len(rows), 4)).astype(np.float32))
     right = [outcome.record.label for outcome in outcomes]
     voters = {
         "right": right,
@@ -41,7 +41,7 @@ def trial_of(signal="final_cos", questions=20, **more):
         "contrary": [Label.UNRELATED if v is Label.RELATED else Label.RELATED for v in right],
     }
     votes = {name: voters[name] for name in more.pop("voters", ())}
-    return Trial(Evaluation(tuple(outcomes)), FakeDetector(), features, votes, **more)
+    return StudyData(Evaluation(tuple(outcomes)), FakeDetector(), features, votes, **more)
 
 
 def column(table, name):

@@ -1,4 +1,4 @@
-"""What one sentence assumes about an image: a ridge regression on how the encoder reads it."""
+"""What one sentence assumes about an image: a kernel ridge regression on its embeddings."""
 
 from __future__ import annotations
 
@@ -7,38 +7,36 @@ from dataclasses import dataclass
 import numpy as np
 
 from mirage_guard.detector.vectors import Array, normalized
+from mirage_guard.encoders.base import SentenceEmbeddings
 
-_MEANING_SHARE = 0.6
+_POOLED_WEIGHT = 0.6
 _LINEAR_PENALTY = 0.5
 _KERNEL_PENALTY = 0.15
 
 
 @dataclass(frozen=True)
-class Sentences:
-    """One row a sentence. The mean of its tokens' vectors keeps words that pooling drops."""
-
-    meanings: Array
-    words: Array
-
-
-@dataclass(frozen=True)
 class Basis:
-    """Describes a sentence by its place among the examples, and by its nearness to `centres`."""
+    """The regression's inputs: a sentence's centred embeddings, and its kernel with `centres`."""
 
-    mean_meaning: Array
+    mean_pooled: Array
     mean_words: Array
     centres: Array
 
-    def points(self, sentences: Sentences) -> Array:
-        meanings = normalized(sentences.meanings - self.mean_meaning) * _MEANING_SHARE**0.5
-        words = normalized(sentences.words - self.mean_words) * (1 - _MEANING_SHARE) ** 0.5
-        return np.hstack([meanings, words])
+    @classmethod
+    def centred_on(cls, sentences: SentenceEmbeddings) -> Basis:
+        """Without `centres`, which the caller chooses from `points`."""
+        return cls(sentences.pooled.mean(axis=0), sentences.words.mean(axis=0), np.zeros(0))
+
+    def points(self, sentences: SentenceEmbeddings) -> Array:
+        pooled = normalized(sentences.pooled - self.mean_pooled) * _POOLED_WEIGHT**0.5
+        words = normalized(sentences.words - self.mean_words) * (1 - _POOLED_WEIGHT) ** 0.5
+        return np.hstack([pooled, words])
 
     def expand(self, points: Array, cosines: Array) -> Array:
         """`cosines` are those of the points with the centres."""
-        return np.hstack([points, np.ones_like(points[:, :1]), _nearness(cosines)])
+        return np.hstack([points, np.ones_like(points[:, :1]), _kernel(cosines)])
 
-    def equations(self, sentences: Sentences, targets: Array) -> tuple[Array, Array]:
+    def equations(self, sentences: SentenceEmbeddings, targets: Array) -> tuple[Array, Array]:
         """The normal equations of these rows. Those of several sets of rows add up."""
         points = self.points(sentences)
         rows = self.expand(points, points @ self.centres.T)
@@ -47,18 +45,16 @@ class Basis:
     def solve(self, gram: Array, moments: Array) -> Array:
         count = len(self.centres)
         penalty = np.diag([_LINEAR_PENALTY] * (len(gram) - count) + [0.01] * count)
-        penalty[-count:, -count:] += _KERNEL_PENALTY * _nearness(self.centres @ self.centres.T)
+        penalty[-count:, -count:] += _KERNEL_PENALTY * _kernel(self.centres @ self.centres.T)
         return np.linalg.solve(gram + penalty, moments).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One row a sentence."""
-
-    strength: Array
+class SentenceScore:
+    strength: float
     """About 1 for a sentence that plainly names a subject, and -1 for one that names none."""
     topics: Array
-    specificity: Array
+    specificity: float
     """Near 0 if the sentence suits most images of its topic, near 1 if it suits only one."""
 
 
@@ -70,19 +66,20 @@ class SentenceHead:
     families: Array
     """(topics, families), one-hot."""
 
-    def read(self, sentences: Sentences) -> Reading:
+    def score(self, sentences: SentenceEmbeddings) -> list[SentenceScore]:
         points = self.basis.points(sentences)
         # Not BLAS, so that no row depends on its batch and no thread competes with the encoder.
         rows = self.basis.expand(points, np.einsum("sd,cd->sc", points, self.basis.centres))
         outputs = np.einsum("sf,fo->so", rows, self.weights)
-        topics, nothing = outputs[:, :-3], outputs[:, -3:-1]
-        # A real subject is about something: scores spread thinly over many topics count for less.
+        topics, subjectless = outputs[:, :-3], outputs[:, -3:-1]
+        # Scores that peak on one topic or family count for more than scores spread over many.
         best_family = np.einsum("st,tf->sf", topics, self.families).max(axis=1)
         for_subject = topics.sum(axis=1) + best_family + topics.max(axis=1)
-        against = nothing.sum(axis=1) + 2 * nothing.max(axis=1)
-        return Reading((for_subject - against) / 3, topics, outputs[:, -1])
+        against = subjectless.sum(axis=1) + 2 * subjectless.max(axis=1)
+        strengths = (for_subject - against) / 3
+        return list(map(SentenceScore, strengths.tolist(), topics, outputs[:, -1].tolist()))
 
 
-def _nearness(cosines: Array) -> Array:
-    nearness: Array = np.exp(2.5 * (cosines - 1))
-    return nearness
+def _kernel(cosines: Array) -> Array:
+    similarity: Array = np.exp(2.5 * (cosines - 1))
+    return similarity

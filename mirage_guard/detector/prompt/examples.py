@@ -1,4 +1,4 @@
-"""The model-written example sentences and topics that teach an encoder to read prompts."""
+"""The model-written example sentences and topics that the prompt model is fitted on."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-DATA = Path(__file__).parent.parent / "data"
+DATA = Path(__file__).parents[2] / "data"
+FAMILIES = ("scan", "clinical", "page", "figure", "screen", "photo", "art")
 SUBJECTLESS = ("general", "boilerplate")
 
 

@@ -42,6 +42,6 @@ def _pieces(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
         return
     third, middle = len(text) // 3, len(text) // 2
     cuts = (text.find(", ", third, 2 * third), text.find(" ", middle, 2 * third), middle - 1)
-    cut = next(place for place in cuts if place >= 0) + 1
+    cut = next(index for index in cuts if index >= 0) + 1
     yield from _pieces(text[:cut].strip(), fits)
     yield from _pieces(text[cut:].strip(), fits)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -23,12 +23,12 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class _Task:
-    function: Callable[[list[Any]], Sequence[Any]]
+    function: Callable[[list[Any]], Iterable[Any]]
     items: Sequence[Any]
     future: Future[list[Any]] = field(default_factory=Future)
 
 
-class Worker:
+class WorkQueue:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
         self._lock = threading.Lock()
@@ -38,7 +38,7 @@ class Worker:
         return self.map(lambda _: [function()], [None])[0]
 
     def map(
-        self, function: Callable[[list[Item]], Sequence[Result]], items: Sequence[Item]
+        self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item]
     ) -> list[Result]:
         """`function(items)`, run together with other callers' items for the same function."""
         with self._lock:
@@ -67,7 +67,7 @@ def _serve(queue: SimpleQueue[_Task | None], batch_size: int) -> None:
 
 
 def _run_waiting(queue: SimpleQueue[_Task | None], batch_size: int) -> bool:
-    """False once the worker is gone. A function, so that an idle thread holds nothing."""
+    """False once the queue is closed. A separate function, so an idle thread keeps no task."""
     waiting = [queue.get()]
     while len(waiting) < batch_size and not queue.empty():
         waiting.append(queue.get())
@@ -86,7 +86,7 @@ def _run(tasks: list[_Task]) -> None:
         if len(tasks) == 1:
             tasks[0].future.set_exception(error)
             return
-        for task in tasks:  # one caller's failure is not the others'
+        for task in tasks:  # run each alone, so that only the caller at fault gets the error
             _run([task])
     else:
         for task in tasks:

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 Values = NDArray[Any]
 Votes = Sequence[Label | None]
 
-SHARES = ("wrong refusals", "missed mismatches", "probe rate", "accuracy", "mirage rate")
+RATES = ("wrong refusals", "missed mismatches", "probe rate", "accuracy", "mirage rate")
 AT_RECALL = "mirage rate at equal recall"
-SHARE_COLUMNS = (*SHARES, AT_RECALL)
+RATE_COLUMNS = (*RATES, AT_RECALL)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Backend:
 
 
 @dataclass(frozen=True, repr=False)
-class Trial:
+class StudyData:
     """`features` have a row for each record that is not blank. `votes` have one for every record.
 
     The first of `votes` is the main one, and `backends` are those that can be asked.
@@ -56,7 +56,7 @@ class Trial:
     cache: DiskCache | None = None
     replies: DiskCache | None = None
     progress: Progress | None = None
-    memory: dict[object, Any] = field(default_factory=dict)
+    memo: dict[object, Any] = field(default_factory=dict)
     """What one study worked out and another needs."""
 
     @property
@@ -66,7 +66,7 @@ class Trial:
     @cached_property
     def records(self) -> list[Record]:
         """Those that `features` describe."""
-        return [self.outcomes[place].record for place in self.features.places]
+        return [self.outcomes[index].record for index in self.features.indexes]
 
     @cached_property
     def related(self) -> Values:
@@ -77,7 +77,7 @@ class Trial:
         return next(iter(self.votes), None)
 
     def votes_of(self, voter: str) -> Votes:
-        return [self.votes[voter][place] for place in self.features.places]
+        return [self.votes[voter][index] for index in self.features.indexes]
 
     def groups(self, column: str) -> dict[str, Values]:
         """A mask over `records` for each value of their `domain` or `condition`."""
@@ -87,25 +87,25 @@ class Trial:
     def decided_by(self, p_related: Values, *, probed: bool = False) -> list[Outcome]:
         """The outcomes under another detector, which releases from one half. Stage 1 stays."""
         outcomes = list(self.outcomes)
-        for place, p in zip(self.features.places, p_related.tolist(), strict=True):
+        for index, p in zip(self.features.indexes, p_related.tolist(), strict=True):
             label = Label.RELATED if p >= 0.5 else Label.UNRELATED
             reason = Reason.LOCAL_MATCH if p >= 0.5 else Reason.LOCAL_MISMATCH
             verdict = policy.verdict_for(label, reason, p)
-            outcomes[place] = replace(outcomes[place], verdict=verdict, probed=probed)
+            outcomes[index] = replace(outcomes[index], verdict=verdict, probed=probed)
         return outcomes
 
     def guarded(self, voter: str | None) -> list[Outcome]:
         """The guard's own outcomes, had this voter answered its probes."""
         outcomes = []
-        for place, outcome in enumerate(self.outcomes):
+        for index, outcome in enumerate(self.outcomes):
             probed = voter is not None and policy.wants_probe(outcome.local, "when_unsure")
-            vote = self.votes[voter][place] if voter and probed else None
+            vote = self.votes[voter][index] if voter and probed else None
             verdict = policy.decide(outcome.local, vote)
             outcomes.append(replace(outcome, verdict=verdict, probed=probed))
         return outcomes
 
     def figures(self, outcomes: Sequence[Outcome], *, probes: bool = False) -> Row:
         found = measure(outcomes, self.evaluation.at_recall)
-        names = [name for name in SHARES if probes or name != "probe rate"]
+        names = [name for name in RATES if probes or name != "probe rate"]
         row: Row = {name: found[name.replace(" ", "_")] for name in names}
         return row | {AT_RECALL: found["mirage_rate_at_recall"], "AUROC": found["auroc"]}

@@ -1,4 +1,4 @@
-"""Fit readers on all the example sentences, and on the questions of good pairs."""
+"""Fit prompt models on all the example sentences, and on the questions of good pairs."""
 
 from __future__ import annotations
 
@@ -8,79 +8,80 @@ from dataclasses import replace
 
 import numpy as np
 
-from mirage_guard.detector.examples import SUBJECTLESS, Example, examples
-from mirage_guard.detector.observer import Observer
-from mirage_guard.detector.reader import Reader, basis_of, fit_reader, targets
-from mirage_guard.detector.sentence_head import Sentences
+from mirage_guard.detector.prompt.examples import SUBJECTLESS, Example, examples
+from mirage_guard.detector.prompt.model import PromptModel, fit_prompt_model, targets
+from mirage_guard.detector.prompt.sentence_head import Basis
 from mirage_guard.detector.vectors import Array, normalized
+from mirage_guard.encoders.base import SentenceEmbeddings
+from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import IN_DOMAIN
 from mirage_guard.fitting.clusters import cluster, cluster_means
-from mirage_guard.fitting.held_out import Without
+from mirage_guard.fitting.held_out import Exclude
 from mirage_guard.fitting.samples import Sample, label_trust
 
 _CENTRES = 1024
 _SURELY_GENERAL = -0.5
 
 
-class Curriculum:
-    """The example sentences, embedded once, with a basis that all its readers share."""
+class PromptTrainer:
+    """The example sentences, embedded once, with a basis that all its models share."""
 
-    def __init__(self, observer: Observer, progress: Progress) -> None:
+    def __init__(self, runner: Runner, progress: Progress) -> None:
         texts, parts = [example.text for example in examples()], []
         for start in range(0, len(texts), 64):
-            parts.append(observer.sentences(texts[start : start + 64]))
+            parts.append(runner.embed_sentences(texts[start : start + 64]))
             progress("Reading example prompts", min(start + 64, len(texts)), len(texts))
-        self._observer = observer
-        self._sentences = Sentences(
-            np.concatenate([part.meanings for part in parts]),
+        self._observer = runner
+        self._sentences = SentenceEmbeddings(
+            np.concatenate([part.pooled for part in parts]),
             np.concatenate([part.words for part in parts]),
         )
-        basis = basis_of(self._sentences)
+        basis = Basis.centred_on(self._sentences)
         points = basis.points(self._sentences)
         centres = normalized(cluster_means(points, cluster(points, _CENTRES)))
         self._basis = replace(basis, centres=centres)
 
-    def reader(self, unseen: Container[str] = ()) -> Reader:
+    def prompt_model(self, unseen: Container[str] = ()) -> PromptModel:
         """From the examples alone, less the `unseen` ones."""
-        return fit_reader(*self._lessons(unseen), self._basis, self._observer)
+        return fit_prompt_model(*self._examples_without(unseen), self._basis, self._observer)
 
-    def readers(
+    def prompt_models(
         self, samples: Sequence[Sample], unseen: Container[str] = ()
-    ) -> Callable[[Without], Reader]:
-        """Makes readers that also learn from the good samples, less any part of them."""
-        reader, (taught, sentences) = self.reader(unseen), self._lessons(unseen)
-        gram, moments = self._basis.equations(sentences, targets(taught))
+    ) -> Callable[[Exclude], PromptModel]:
+        """A function that fits on the examples and the good samples, less those it excludes."""
+        prompt_model, (train, sentences) = self.prompt_model(unseen), self._examples_without(unseen)
+        gram, moments = self._basis.equations(sentences, targets(train))
         specificity = _specificity_by_domain(samples)
         good = [s for s in samples if s.related and s.subject.strength > _SURELY_GENERAL]
 
-        def without(hidden: Without) -> Reader:
-            kept = list({s.subject.text: s for s in good if not hidden(s)}.values())
+        def without(exclude: Exclude) -> PromptModel:
+            kept = list({s.subject.text: s for s in good if not exclude(s)}.values())
             if not kept:
-                return reader
-            # A good question is about the kind of image that it was asked of.
-            shown = [reader.topics.of_image(sample.frames[0].image) for sample in kept]
+                return prompt_model
+            # A good question's target topics are those of the image that it was asked of.
+            shown = [prompt_model.image_topics(sample.frames[0].image) for sample in kept]
             rest = [[0.0] * len(SUBJECTLESS) + [specificity[s.record.domain]] for s in kept]
             more = self._basis.equations(_subjects(kept), np.hstack([shown, rest], dtype="f4"))
             weights = self._basis.solve(gram + more[0], moments + more[1])
-            return replace(reader, head=replace(reader.head, weights=weights))
+            return replace(prompt_model, head=replace(prompt_model.head, weights=weights))
 
         return without
 
-    def _lessons(self, unseen: Container[str]) -> tuple[list[Example], Sentences]:
+    def _examples_without(self, unseen: Container[str]) -> tuple[list[Example], SentenceEmbeddings]:
         kept = [example.text not in unseen for example in examples()]
-        taught = [example for example in examples() if example.text not in unseen]
-        return taught, Sentences(self._sentences.meanings[kept], self._sentences.words[kept])
+        train = [example for example in examples() if example.text not in unseen]
+        return train, SentenceEmbeddings(self._sentences.pooled[kept], self._sentences.words[kept])
 
 
-def _subjects(samples: Sequence[Sample]) -> Sentences:
+def _subjects(samples: Sequence[Sample]) -> SentenceEmbeddings:
     """Each subject's chosen passages, as one sentence."""
 
     def merged(rows: Array, sample: Sample) -> Array:
         return normalized(rows[list(sample.subject.chosen)].mean(axis=0))
 
-    return Sentences(
-        np.stack([merged(sample.passages.meanings, sample) for sample in samples]),
+    return SentenceEmbeddings(
+        np.stack([merged(sample.passages.pooled, sample) for sample in samples]),
         np.stack([merged(sample.passages.words, sample) for sample in samples]),
     )
 

@@ -1,0 +1,139 @@
+"""Find what a prompt assumes about the image: the passage that names its subject, if any does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from mirage_guard.cache import BatchCache
+from mirage_guard.detector.prompt.passages import readable, split_passages
+from mirage_guard.detector.prompt.sentence_head import SentenceHead, SentenceScore
+from mirage_guard.detector.question import Question
+from mirage_guard.detector.vectors import Array
+from mirage_guard.encoders.runner import Runner
+from mirage_guard.policy import probability
+
+MAX_PASSAGES = 256
+_GENERAL_BELOW = -0.15
+"""Low on purpose: a doubtful prompt goes on to the fusion, which has its strength as a feature."""
+_PROMPT_CHARACTERS_KEPT = 4_000_000
+_SENTENCES_KEPT = 4096
+
+Fits = Callable[[str], bool]
+
+
+@dataclass(frozen=True, repr=False)
+class Subject:
+    """The `chosen` passages are what gets judged. The numbers are those of `SentenceScore`."""
+
+    passages: tuple[str, ...] = ()
+    chosen: tuple[int, ...] = ()
+    declared: bool = False
+    """It came from `expect`, so it is a subject whatever it looks like."""
+    strength: float = -1.0
+    specificity: float = 0.0
+    topics: Array = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def of(
+        cls,
+        passages: Sequence[str],
+        chosen: Sequence[int],
+        scores: Sequence[SentenceScore],
+        declared: bool,
+    ) -> Subject:
+        """`scores` has one entry for each of `passages`."""
+        chosen = sorted(chosen)
+        topics = np.mean([scores[index].topics for index in chosen], axis=0).clip(1e-3) ** 2
+        strength = max(score.strength for score in scores)
+        return cls(
+            tuple(passages),
+            tuple(chosen),
+            declared,
+            strength=max(strength, 1.0) if declared else strength,
+            specificity=float(np.mean([scores[index].specificity for index in chosen])),
+            topics=topics / topics.sum(),
+        )
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.passages[index] for index in self.chosen)
+
+    @property
+    def partial(self) -> bool:
+        """The prompt was too long to read to the end."""
+        return len(self.passages) > MAX_PASSAGES
+
+    @property
+    def p_general(self) -> float:
+        # Among many sentences, one looks a little like a subject by chance, so raise the threshold.
+        threshold = _GENERAL_BELOW + 0.08 * math.log(min(len(self.passages), 20) or 1)
+        return probability(6 * (threshold - self.strength))
+
+    @property
+    def is_general(self) -> bool:
+        return self.p_general > 0.5
+
+
+class SubjectFinder:
+    """Caches prompts and also sentences, so that a known template costs only its new text."""
+
+    def __init__(self, runner: Runner, head: SentenceHead) -> None:
+        self._runner, self._head = runner, head
+        self._prompts: BatchCache[tuple[Question, Subject]] = BatchCache(
+            _PROMPT_CHARACTERS_KEPT, lambda kept: 1000 + len(kept[0].prompt)
+        )
+        self._sentences: BatchCache[SentenceScore] = BatchCache(_SENTENCES_KEPT)
+
+    def find(self, questions: Sequence[Question]) -> list[Subject]:
+        found = self._prompts.fill({question: question for question in questions}, self._find_new)
+        return [found[question][1] for question in questions]
+
+    def _find_new(self, questions: list[Question]) -> list[tuple[Question, Subject]]:
+        fits = self._runner.encoder.fits
+        split = [
+            list(islice(_passages(question, fits), MAX_PASSAGES + 1)) for question in questions
+        ]
+        # All prompts at once, so that a GPU gets a batch.
+        scores = self._sentences.fill(
+            {passage: passage for passages in split for passage in passages},
+            lambda new: self._head.score(self._runner.embed_sentences(new)),
+        )
+        return [
+            (question, _choose(own, [scores[p] for p in own], question.expect is not None, fits))
+            for question, own in zip(questions, split, strict=True)
+        ]
+
+
+def _choose(
+    passages: list[str], scores: list[SentenceScore], declared: bool, fits: Fits
+) -> Subject:
+    """The strongest passage, joined by other strong ones while the encoder can read them all."""
+    if not passages:
+        return Subject()
+    best, *others = sorted(range(len(scores)), key=lambda index: -scores[index].strength)[:8]
+    chosen, threshold = [best], max(0.0, scores[best].strength / 3)
+    for index in others:
+        joined = " ".join(passages[i] for i in sorted([*chosen, index]))
+        if (declared or scores[index].strength > threshold) and readable(joined, fits):
+            chosen.append(index)
+    return Subject.of(passages, chosen, scores, declared)
+
+
+def _passages(question: Question, fits: Fits) -> Iterator[str]:
+    if question.expect:
+        yield from split_passages(question.expect, fits)
+        return
+    yield from split_passages(question.text, fits)
+    # Letters, numbers and yes or no say nothing; "pneumonia" may be the only hint of a subject.
+    wordy = [option for option in question.options if _is_wordy(option)]
+    yield from split_passages(", ".join(wordy), fits)
+
+
+def _is_wordy(option: str) -> bool:
+    letters = "".join(filter(str.isalpha, option))
+    return "\\" not in option and len(letters.encode()) > 3

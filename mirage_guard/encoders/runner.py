@@ -1,0 +1,119 @@
+"""Runs one encoder on its work queue, in batches, and caches the embeddings in memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from mirage_guard.cache import BatchCache
+from mirage_guard.encoders.base import Array, Encoder, KeyedImage, PairEmbedding, SentenceEmbeddings
+from mirage_guard.errors import EncoderError
+
+if TYPE_CHECKING:
+    from mirage_guard.encoders.tensors import EncodedImage
+    from mirage_guard.encoders.work_queue import WorkQueue
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+Pair = tuple[KeyedImage, str]
+
+TOP_PATCHES = 10
+_TEXTS_KEPT = 4096
+_IMAGE_BYTES_KEPT = 64 * 2**20
+
+
+class Runner:
+    """Thread-safe. `medical` is a preset's second encoder, which shares the queue."""
+
+    def __init__(
+        self, name: str, encoder: Encoder, queue: WorkQueue, medical: Runner | None = None
+    ) -> None:
+        self.name, self.encoder, self.queue, self.medical = name, encoder, queue, medical
+        self._texts: BatchCache[Array] = BatchCache(_TEXTS_KEPT)
+        # Sizes are capped so that the newest image always fits, however large the encoder.
+        self._images: BatchCache[EncodedImage] = BatchCache(
+            _IMAGE_BYTES_KEPT, lambda image: min(image.patches.nbytes, _IMAGE_BYTES_KEPT)
+        )
+
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        """Unit vectors, as (texts, dim)."""
+        found = self._texts.fill(
+            {text: text for text in texts}, lambda new: self.queue.map(self._run_texts, new)
+        )
+        return np.stack([found[text] for text in texts])
+
+    def embed_sentences(self, texts: Sequence[str]) -> SentenceEmbeddings:
+        words = self.queue.map(self.encoder.embed_words, texts)
+        return SentenceEmbeddings(self.embed_texts(texts), np.stack(words))
+
+    def embed_pairs(self, pairs: Sequence[Pair]) -> list[PairEmbedding]:
+        """Each distinct image is encoded once, however many texts it is paired with."""
+        return self.queue.map(self._run_pairs, pairs)
+
+    def patch_cosines(self, image: KeyedImage, text: str) -> Array:
+        """Each patch's cosine with the text, as (layers, patches)."""
+        (vector,) = self.embed_texts([text])
+        return self.queue.call(lambda: self._encode([image])[0].patch_cosines(vector))
+
+    def mean_patches(self, image: KeyedImage) -> Array:
+        """Each layer's mean patch, as (layers, dim)."""
+        return self.queue.call(lambda: self._encode([image])[0].mean_patches())
+
+    # The methods below run on the queue's thread.
+
+    def _run_texts(self, texts: list[str]) -> list[Array]:
+        # Copies, so that one cached row does not keep its whole batch in memory.
+        return [row.copy() for row in self._in_batches(self.encoder.embed_texts, texts)]
+
+    def _run_pairs(self, pairs: list[Pair]) -> list[PairEmbedding]:
+        vectors = self.embed_texts([text for _, text in pairs])
+        indexes: dict[Hashable, list[int]] = defaultdict(list)
+        for index, (image, _) in enumerate(pairs):
+            indexes[image.key].append(index)
+
+        def run(images: Sequence[KeyedImage]) -> list[tuple[int, PairEmbedding]]:
+            # Patches take megabytes, so each batch is reduced to curves before the next is encoded.
+            return [
+                (index, _pair_embedding(encoded, vectors[index]))
+                for image, encoded in zip(images, self._encode(images), strict=True)
+                for index in indexes[image.key]
+            ]
+
+        results = dict(self._in_batches(run, [pairs[group[0]][0] for group in indexes.values()]))
+        return [results[index] for index in range(len(pairs))]
+
+    def _encode(self, images: Sequence[KeyedImage]) -> list[EncodedImage]:
+        found = self._images.fill(
+            {image.key: image for image in images},
+            lambda new: self.encoder.embed_images([image.pixels for image in new]),
+        )
+        return [found[image.key] for image in images]
+
+    def _in_batches(
+        self, run: Callable[[Sequence[Input]], Iterable[Output]], inputs: Sequence[Input]
+    ) -> list[Output]:
+        """Batches are halved when the device runs out of memory."""
+        size, done = min(self.encoder.runtime.batch_size, len(inputs)), 0
+        outputs: list[Output] = []
+        while done < len(inputs):
+            try:
+                outputs.extend(run(inputs[done : done + size]))
+                done += size
+            except (RuntimeError, MemoryError) as error:
+                # MPS and the CPU allocator raise a plain RuntimeError when out of memory.
+                if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
+                    raise EncoderError(f"The encoder failed: {error}") from error
+                self._images.clear()
+                if size == 1:
+                    device = self.encoder.runtime.device
+                    raise EncoderError(f'The device "{device}" ran out of memory.') from error
+                size //= 2
+        return outputs
+
+
+def _pair_embedding(image: EncodedImage, text: Array) -> PairEmbedding:
+    best_patches = np.sort(image.patch_cosines(text), axis=1)[:, -TOP_PATCHES:]
+    return PairEmbedding(image.embedding, text, curve=best_patches.mean(axis=1))
