@@ -11,8 +11,8 @@ from mirage_guard.detector.features.reference import Reference
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.vectors import Array
-from mirage_guard.encoders.base import Encoder
 from mirage_guard.encoders.presets import DEFAULT
+from mirage_guard.encoders.runner import Encoder
 from mirage_guard.policy import Rule
 from mirage_guard.verdict import Label
 

@@ -7,11 +7,10 @@ import threading
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from mirage_guard.encoders.base import Encoder
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
 from mirage_guard.encoders.presets import DEFAULT, Preset, download, preset_for
-from mirage_guard.encoders.runner import Runner
+from mirage_guard.encoders.runner import Encoder, Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.siglip import SiglipEncoder
 from mirage_guard.encoders.work_queue import WorkQueue

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from mirage_guard.cache import BatchCache
-from mirage_guard.encoders.base import Array, Encoder, KeyedImage, PairEmbedding, SentenceEmbeddings
+from mirage_guard.encoders.base import Array, KeyedImage, PairEmbedding, SentenceEmbeddings
 from mirage_guard.errors import EncoderError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these import torch
+    from mirage_guard.encoders.pixels import Preprocess
+    from mirage_guard.encoders.runtime import Runtime
     from mirage_guard.encoders.tensors import EncodedImage
     from mirage_guard.encoders.work_queue import WorkQueue
 
@@ -23,6 +26,32 @@ Pair = tuple[KeyedImage, str]
 TOP_PATCHES = 10
 _TEXTS_KEPT = 4096
 _IMAGE_BYTES_KEPT = 64 * 2**20
+
+
+class Encoder(Protocol):
+    """What a runner needs from an image-text model."""
+
+    runtime: Runtime
+    preprocess: Preprocess
+    fingerprint: str
+    """A checksum of all the weights, whatever name or folder they were loaded from."""
+    legacy_fingerprint: str
+    """What calibrations saved by 0.1.0 hold. It covers few weights, so fine-tuning may keep it."""
+
+    def fits(self, text: str) -> bool:
+        """Whether the text tower reads all of `text`."""
+
+    def token_ids(self, text: str) -> list[int]:
+        """What the text tower is given for `text`."""
+
+    def embed_texts(self, texts: Sequence[str]) -> Array:
+        """Unit float32 vectors, as (texts, dim)."""
+
+    def embed_words(self, texts: Sequence[str]) -> Array:
+        """The unit mean of each text's token vectors, as (texts, width). Runs no tower."""
+
+    def embed_images(self, images: Sequence[Image.Image]) -> list[EncodedImage]:
+        """One pass through the image tower, with every layer read out."""
 
 
 class Runner:

@@ -32,7 +32,7 @@ class PromptTrainer:
         for start in range(0, len(texts), 64):
             parts.append(runner.embed_sentences(texts[start : start + 64]))
             progress("Reading example prompts", min(start + 64, len(texts)), len(texts))
-        self._observer = runner
+        self._runner = runner
         self._sentences = SentenceEmbeddings(
             np.concatenate([part.pooled for part in parts]),
             np.concatenate([part.words for part in parts]),
@@ -44,7 +44,7 @@ class PromptTrainer:
 
     def prompt_model(self, unseen: Container[str] = ()) -> PromptModel:
         """From the examples alone, less the `unseen` ones."""
-        return fit_prompt_model(*self._examples_without(unseen), self._basis, self._observer)
+        return fit_prompt_model(*self._examples_without(unseen), self._basis, self._runner)
 
     def prompt_models(
         self, samples: Sequence[Sample], unseen: Container[str] = ()
