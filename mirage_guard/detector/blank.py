@@ -224,15 +224,19 @@ def _is_empty_scan(planes: Floats, frame: Image.Image) -> bool:
     edges = _scanner_edges(marks)
     if (marks & ~edges).sum() > 4 * _MOST_SPECKS:
         return False
-    is_drawn = (planes[0] == np.median(planes[0])).mean() > 0.98
-    if is_drawn and not edges.any():  # A page that met no scanner has no dust: a dot is meant.
+    inside = planes[0][~edges]
+    is_drawn = (inside == np.median(inside)).mean() > 0.98
+    # What met no scanner has no dust, and a band across its top or bottom is a bar on a screen.
+    if is_drawn and not edges[len(edges) // 4 : -len(edges) // 4].any():
         return False
     # Dust is told from small print at the frame's full resolution.
     shading = Image.fromarray((planes - detail).mean(axis=0)).resize(frame.size)
     darkening = np.asarray(shading) - np.asarray(frame, np.float32).min(axis=2)
     darkening -= np.median(darkening[::4, ::4])
-    on_paper = ~np.asarray(Image.fromarray(edges).resize(frame.size))
-    return _is_dust(np.abs(darkening) * on_paper)
+    on_edge = np.asarray(Image.fromarray(edges).resize(frame.size))
+    is_coloured = np.ptp(detail[:, edges], axis=0).max(initial=0) > 6 * _VISIBLE
+    is_bar = is_coloured or _has_marks_in_edges(darkening, on_edge)
+    return not is_bar and _is_dust(np.abs(darkening) * ~on_edge)
 
 
 def _scanner_edges(marks: Mask) -> Mask:
@@ -252,6 +256,19 @@ def _scanner_edges(marks: Mask) -> Mask:
             found[:height, :width] |= side[:height, :width]
     widened = Image.fromarray(edges).convert("L").filter(ImageFilter.BoxBlur(2))
     return np.asarray(widened) > 0
+
+
+def _has_marks_in_edges(darkening: Floats, on_edge: Mask) -> bool:
+    """Going inward, a scanner's edge only lightens. At text or an icon it darkens again."""
+    for turn in range(4):
+        side, found = np.rot90(darkening, turn), np.rot90(on_edge, turn)
+        depth = int(_SCANNER_EDGE * len(side)) + 1
+        relapse = side[:depth] - np.minimum.accumulate(side[:depth])
+        deepest = (relapse * found[:depth]).max(axis=0)[~found[2 * depth]]  # Not along an edge.
+        # The paper's own shadow darkens the whole length alike.
+        if deepest.size and (deepest > np.median(deepest) + 4 * _VISIBLE).sum() >= 8:
+            return True
+    return False
 
 
 def _is_dust(ink: Floats) -> bool:

@@ -145,3 +145,28 @@ def test_the_papers_statistics(rng):
     assert noise.spectral_flatness == pytest.approx(np.exp(-np.euler_gamma), abs=0.04)
     assert noise.patch_variance_cv < 0.1 < 1 < text.patch_variance_cv
     assert text.spectral_flatness < 0.3
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180])
+@pytest.mark.parametrize(("bar", "ink"), [(30, 255), (0, 140), (200, 40), ((0, 90, 200), "white")])
+@pytest.mark.parametrize("text", ["Error 502: payment failed", "12:45"])
+def test_a_bar_with_something_on_it_is_no_scanners_edge(text, bar, ink, turn, rng):
+    screen = Image.new("RGB", (1280, 800), "white")
+    screen.paste(written((1280, 32), paper=bar, ink=ink, text=text, at=(8, 6), points=16))
+    screen = screen.rotate(turn, expand=True)
+    assert not is_blank(screen)
+    assert not is_blank(
+        from_levels(0.9 * np.asarray(screen) + rng.normal(0, 3, (*screen.size[::-1], 1)))
+    )
+
+
+def test_a_bare_taskbar_is_no_scanners_edge():
+    screen = Image.new("RGB", (1920, 1080), "white")
+    screen.paste((32, 32, 32), (0, 1040, 1920, 1080))
+    assert not is_blank(screen)
+
+
+def test_a_fax_with_a_black_border_is_blank():
+    page = Image.new("1", A4, 1)
+    ImageDraw.Draw(page).rectangle((0, 0, *A4), outline=0, width=30)
+    assert is_blank(page)
