@@ -30,7 +30,7 @@ class Frame:
 
     @property
     def pixels(self) -> Image.Image:
-        return self.picture.frames()[self.number]
+        return self.picture.frame(self.number)
 
     @property
     def features(self) -> dict[str, float]:
@@ -66,4 +66,4 @@ def image_results(
 
 
 def _measure(pictures: list[Picture]) -> list[list[Blankness]]:
-    return [[measure_blankness(frame) for frame in picture.frames()] for picture in pictures]
+    return [list(map(measure_blankness, p.each_frame(range(p.frame_count)))) for p in pictures]

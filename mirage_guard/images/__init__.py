@@ -1,7 +1,7 @@
 """Images in, as a person would see them; images out, as a provider can take them."""
 
 from mirage_guard.images.export import ImageFile, ProviderLimits
-from mirage_guard.images.picture import Picture
+from mirage_guard.images.picture import Picture, export_all
 from mirage_guard.images.sources import ImageInput, ImageSource, open_images, open_url
 from mirage_guard.images.unusable import UnusableImage
 
@@ -12,6 +12,7 @@ __all__ = [
     "Picture",
     "ProviderLimits",
     "UnusableImage",
+    "export_all",
     "open_images",
     "open_url",
 ]

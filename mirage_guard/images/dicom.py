@@ -13,8 +13,7 @@ from PIL import Image
 
 from mirage_guard.errors import require
 from mirage_guard.images import limits
-from mirage_guard.images.export import ProviderLimits
-from mirage_guard.images.reader import spread
+from mirage_guard.images.reader import Reader, spread
 from mirage_guard.images.render import Page, render, stretch
 from mirage_guard.images.unusable import UnusableImage, decoding
 
@@ -27,9 +26,8 @@ def is_dicom(data: bytes) -> bool:
     return data[_MAGIC] == b"DICM" or data.startswith(_FIRST_TAGS)  # Old files have no preamble.
 
 
-class DicomReader:
+class DicomReader(Reader):
     kind = "DICOM"
-    is_lossy = False
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -40,8 +38,13 @@ class DicomReader:
             if "Rows" not in header:
                 raise UnusableImage("The DICOM file holds no image.", "undecodable")
             limits.check_size(header.Columns, header.Rows)
-            self.positions = spread(max(1, int(header.get("NumberOfFrames") or 1)))
+            self._frame_count = max(1, int(header.get("NumberOfFrames") or 1))
+            self.positions = spread(self._frame_count)
             self._check_codec(header.file_meta.TransferSyntaxUID)
+
+    @property
+    def sent_positions(self) -> Sequence[int]:
+        return range(self._frame_count)  # A finding may be in any one slice.
 
     def content(self) -> Iterator[bytes]:
         yield self._data
@@ -50,9 +53,6 @@ class DicomReader:
         dataset = self._read(stop_before_pixels=False)
         for position in positions:
             yield render(Image.fromarray(self._displayed(dataset, position)), side)
-
-    def original(self, limits: ProviderLimits) -> None:
-        return None
 
     def _read(self, *, stop_before_pixels: bool) -> Any:
         stream = io.BytesIO(self._data)
@@ -81,8 +81,8 @@ class DicomReader:
             message = "The DICOM file is a video, or compressed in a way that we don't read."
             raise UnusableImage(message, "undecodable") from None
         if not decoder.is_available:
-            require("pylibjpeg", "dicom")
-            require("libjpeg", "dicom")
+            for module in ("pylibjpeg", "libjpeg", "openjpeg"):
+                require(module, "dicom")
 
     def _displayed(self, dataset: Any, position: int) -> NDArray[np.uint8]:
         pixels = self._pydicom.pixels

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import io
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ImageFile as pillow_files
 from PIL.ImageFile import ImageFile as PillowFile
 
 from mirage_guard.errors import require
 from mirage_guard.images import limits
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.jpeg import LargeJpeg
-from mirage_guard.images.reader import spread
+from mirage_guard.images.reader import Reader, spread
 from mirage_guard.images.render import Page, reduction, render
+from mirage_guard.images.tags import without_tags
 from mirage_guard.images.unusable import UnusableImage, decoding
 
 # Named one by one because some of Pillow's other plugins, such as EPS, start programs.
@@ -31,10 +36,10 @@ _NOT_IMAGES = {
 _PREVIEW_OR_MASK = 0b101  # Bits of a TIFF directory's NewSubfileType.
 
 
-class EncodedReader:
+class EncodedReader(Reader):
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self.kind = _identify(data)
+        self.kind = image_format(data) or _reject(data)
         self.is_lossy = self.kind in ("JPEG", "HEIC", "AVIF")
         with decoding(self.kind):
             image = self.open()
@@ -58,6 +63,8 @@ class EncodedReader:
 
     def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         image = self.open()
+        if pillow_files.LOAD_TRUNCATED_IMAGES:
+            self._insist_on_whole(image)
         for position in positions:
             while self.kind == "GIF" and image.tell() < position:  # Its canvas can grow.
                 image.seek(image.tell() + 1)
@@ -75,10 +82,26 @@ class EncodedReader:
         if media_type not in limits.media_types or len(self._data) > limits.max_bytes:
             return None
         image = self.open()
-        is_still = getattr(image, "n_frames", 1) == 1
-        if is_still and max(image.size) <= limits.max_side:
-            return ImageFile(self._data, media_type)
-        return None
+        if getattr(image, "n_frames", 1) > 1 or limits.scale_for(image.size) < 1:
+            return None
+        data = without_tags(self.kind, self._data)
+        return ImageFile(data, media_type) if data else None
+
+    def _insist_on_whole(self, image: PillowFile) -> None:
+        """Raise as Pillow does by default, although the host has told it to accept damage."""
+        if self.kind == "PNG":
+            self.open().verify()
+        elif self.kind == "HEIC":
+            _ = require("pillow_heif", "heic").open_heif(io.BytesIO(self._data)).data
+        read_more = getattr(image, "load_read", None)
+
+        def read_or_raise(count: int) -> bytes:
+            with suppress(IndexError, struct.error):  # Pillow would take these for the end too.
+                if data := (read_more or image.fp.read)(count):  # type: ignore[union-attr]
+                    return data
+            raise OSError("The file is cut short.")
+
+        image.load_read = read_or_raise  # type: ignore[attr-defined]
 
     def _find_positions(self, image: PillowFile) -> list[int]:
         if isinstance(image, TiffImagePlugin.TiffImageFile):
@@ -104,7 +127,8 @@ def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:
     return pages or [0]
 
 
-def _identify(data: bytes) -> str:
+def image_format(data: bytes) -> str | None:
+    """Pillow's name for the format, told from the first 48 bytes."""
     if data[4:8] == b"ftyp" and data[8:12] in _HEIC_BRANDS and b"avif" not in data[16:48]:
         return "HEIC"
     for register, names in ((Image.preinit, _COMMON_FORMATS), (Image.init, _OTHER_FORMATS)):
@@ -113,6 +137,10 @@ def _identify(data: bytes) -> str:
             accepts = Image.OPEN[name][1] if name in Image.OPEN else None
             if accepts and accepts(data[:16].ljust(16)) is True:
                 return name
+    return None
+
+
+def _reject(data: bytes) -> NoReturn:
     start = data[:512].lower()
     what = next(
         (what for marker, what in _NOT_IMAGES.items() if marker in start),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,22 +15,28 @@ from PIL import Image
 from mirage_guard.errors import LimitError, UsageError
 
 THUMBNAIL_SIDE = 768
-_STRIP_THUMBNAIL = (256, 2048)  # A long screenshot keeps this width, up to this length.
 _ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     "image/bmp": ("BMP", {}),  # For backends in this process, where compression only costs time.
     "image/png": ("PNG", {"compress_level": 3}),
     "image/jpeg": ("JPEG", {"quality": 95, "subsampling": 0}),
     "image/webp": ("WEBP", {"quality": 95}),
 }
+_LEGIBLE_WIDTH = 1024  # A strip that scaling would make narrower is cut instead.
+_PIECE_LENGTH = 2000  # Providers shrink whatever is longer.
+_OVERLAP = 64  # So that a line of text at a cut is whole in one of the pieces.
 _MAX_ENCODER_SIDE = 16383  # WebP's, the smallest of them.
 
 
 @dataclass(frozen=True, repr=False)
 class ImageFile:
-    """An encoded image and its true media type."""
+    """An encoded image, PDF or video, and its true media type."""
 
     data: bytes
     media_type: str
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
 
     @property
     def base64(self) -> str:
@@ -45,11 +52,40 @@ class ImageFile:
 
 @dataclass(frozen=True)
 class ProviderLimits:
-    """What a provider takes for one image. `max_bytes` counts bytes before base64."""
+    """What a provider takes. Bytes are counted before base64.
+
+    A PDF or video is sent as it is if its type is among `media_types`.
+    """
 
     media_types: frozenset[str] = frozenset(_ENCODERS) - {"image/bmp"}
     max_bytes: int = 20_000_000
     max_side: int = 8000
+    max_pixels: int = sys.maxsize
+    max_images: int = 500
+    max_request_bytes: int = sys.maxsize
+    many_images: tuple[int, int] | None = None
+    """With more images in a request than the first number, the second is their `max_side`."""
+
+    def scale_for(self, size: tuple[int, int]) -> float:
+        """What brings an image of that size within the limits: 1 if it is already."""
+        return min(1, self.max_side / max(size), math.sqrt(self.max_pixels / math.prod(size)))
+
+
+def pieces(image: Image.Image, limits: ProviderLimits) -> Iterator[Image.Image]:
+    """The image; or, of a strip that is too long to stay legible, overlapping parts in order."""
+    short, long = sorted(image.size)
+    length = max(short, min(_PIECE_LENGTH, limits.max_side))
+    scale = limits.scale_for(image.size)
+    if scale == 1 or long <= 3 * short or short * scale >= _LEGIBLE_WIDTH:
+        yield image
+        return
+    overlap = min(_OVERLAP, length // 8)
+    count = math.ceil((long - overlap) / (length - overlap))
+    for number in range(count):
+        start = (long - overlap) * number // count
+        end = (long - overlap) * (number + 1) // count + overlap
+        is_tall = image.height == long
+        yield image.crop((0, start, short, end) if is_tall else (start, 0, end, short))
 
 
 def convert(image: Image.Image, limits: ProviderLimits, *, is_lossy: bool) -> ImageFile:
@@ -59,7 +95,7 @@ def convert(image: Image.Image, limits: ProviderLimits, *, is_lossy: bool) -> Im
         raise UsageError("A provider must take at least one of PNG, JPEG and WebP.")
     if is_lossy:  # PNG would spend megabytes on preserving a photograph's artefacts.
         media_types.sort(key="image/png".__eq__)
-    scale = min(1, min(limits.max_side, _MAX_ENCODER_SIDE) / max(image.size))
+    scale = min(limits.scale_for(image.size), _MAX_ENCODER_SIDE / max(image.size))
     while True:
         scaled = _scaled(image, scale)
         smallest = math.inf
@@ -72,10 +108,9 @@ def convert(image: Image.Image, limits: ProviderLimits, *, is_lossy: bool) -> Im
         scale *= 0.95 * math.sqrt(limits.max_bytes / smallest)
 
 
-def thumbnail(image: Image.Image) -> ImageFile:
+def thumbnail(image: Image.Image, side: int) -> ImageFile:
     short, long = sorted(image.size)
-    width, length = _STRIP_THUMBNAIL
-    scale = min(1, max(THUMBNAIL_SIDE / long, width / short), length / long)
+    scale = min(1, max(side / long, side / 3 / short), 8 / 3 * side / long)  # A strip gets more.
     return _encode(_scaled(image, scale), "image/jpeg", quality=85)
 
 
@@ -87,7 +122,8 @@ def _candidates(image: Image.Image, media_types: list[str]) -> Iterator[ImageFil
 
 
 def _scaled(image: Image.Image, scale: float) -> Image.Image:
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    # Rounded down, to stay within a limit on pixels.
+    size = max(1, int(image.width * scale + 1e-6)), max(1, int(image.height * scale + 1e-6))
     if size == image.size:
         return image
     return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=3)

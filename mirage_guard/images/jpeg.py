@@ -1,4 +1,4 @@
-"""JPEG files: their header's segments, and a way to open those of 200-megapixel phones."""
+"""JPEG files: their segments, and a way to open those of 200-megapixel phones."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from PIL.JpegImagePlugin import JpegImageFile
 
-_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")  # Those that a length follows.
+END_OF_IMAGE = 0xD9
+
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # Not those that occur among the pixels.
 _START_OF_FRAME = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _START_OF_SCAN = 0xDA
 
@@ -21,15 +23,16 @@ class Segment(NamedTuple):
     end: int
 
 
-def header_segments(data: bytes) -> Iterator[Segment]:
-    """The segments up to the compressed pixels; the last is the start of the scan."""
+def segments(data: bytes) -> Iterator[Segment]:
+    """Those of the first picture in the file. Its compressed pixels lie between them."""
     position = 2
     while found := _MARKER.search(data, position):
-        (length,) = struct.unpack_from(">H", data, found.end())
-        position = found.end() + length
-        yield Segment(found[0][1], found.start(), position)
-        if found[0][1] == _START_OF_SCAN:
+        marker = found[0][1]
+        if marker == END_OF_IMAGE:
+            yield Segment(marker, *found.span())
             return
+        position = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        yield Segment(marker, found.start(), position)
 
 
 class LargeJpeg(JpegImageFile):
@@ -37,13 +40,15 @@ class LargeJpeg(JpegImageFile):
 
     def __init__(self, data: bytes) -> None:
         self._encoded = data
-        super().__init__(io.BytesIO(data))
+        # The decoder reads ahead, so a file that lacks only its end marker needs a few more bytes.
+        super().__init__(io.BytesIO(data if data.endswith(b"\xff\xd9") else data + bytes(16)))
 
     def _open(self) -> None:
         # Pillow parses a copy of the header that claims one pixel. The decoder gets the real file.
-        segments = list(header_segments(self._encoded))
-        size_at = next(s.start for s in segments if s.marker in _START_OF_FRAME) + 5
-        header = bytearray(self._encoded[: segments[-1].end])
+        parts = segments(self._encoded)
+        size_at = next(part.start for part in parts if part.marker in _START_OF_FRAME) + 5
+        end = next(part.end for part in parts if part.marker == _START_OF_SCAN)
+        header = bytearray(self._encoded[:end])
         height, width = struct.unpack_from(">HH", header, size_at)
         struct.pack_into(">HH", header, size_at, 1, 1)
         file, self.fp = self.fp, io.BytesIO(header)
@@ -51,3 +56,8 @@ class LargeJpeg(JpegImageFile):
         self.fp, self._size = file, (width, height)
         if self.tile[0].extents:  # Newer Pillows leave them out.
             self.tile = [self.tile[0]._replace(extents=(0, 0, width, height))]
+
+    def load_read(self, read_bytes: int) -> bytes:
+        """Unlike Pillow's, never makes up the end of a file that is cut short."""
+        assert self.fp is not None
+        return self.fp.read(read_bytes)

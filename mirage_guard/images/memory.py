@@ -12,7 +12,7 @@ from PIL import Image
 
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import limits
-from mirage_guard.images.export import ProviderLimits
+from mirage_guard.images.reader import Reader
 from mirage_guard.images.render import Page, render, stretch, tone_map, upright_turn
 from mirage_guard.images.unusable import UnusableImage, decoding
 
@@ -20,7 +20,7 @@ _CHANNEL_COUNTS = (1, 3, 4)
 _OVERSHOOT = 0.25  # Bicubic resizing leaves floats outside their range by up to this share.
 
 
-class MemoryReader:
+class MemoryReader(Reader):
     """Holds a private copy, so later edits by the caller can't reach the provider unchecked."""
 
     kind = "PIL"
@@ -44,9 +44,6 @@ class MemoryReader:
 
     def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         yield render(self._image, side)
-
-    def original(self, limits: ProviderLimits) -> None:
-        return None
 
 
 def is_array(source: object) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.render import Page
@@ -11,30 +11,37 @@ from mirage_guard.images.render import Page
 _SAMPLED_FRAMES = 5
 
 
-class Reader(Protocol):
-    @property
-    def kind(self) -> str:
-        """The format's name, for messages."""
+class Reader(ABC):
+    kind: str
+    """The format's name, for messages."""
+    positions: Sequence[int]
+    """The pages or frames that stand for the source."""
+    is_lossy = False
+    """Whether the pixels have been through lossy compression already."""
 
     @property
-    def positions(self) -> Sequence[int]:
-        """The pages or frames that stand for the source."""
+    def image_count(self) -> int:
+        """How many images it counts as, toward the limit for a request."""
+        return len(self.positions)
 
     @property
-    def is_lossy(self) -> bool:
-        """Whether the pixels have been through lossy compression already."""
+    def sent_positions(self) -> Sequence[int]:
+        """The pages or frames that a provider gets, if it can't take the source itself."""
+        return self.positions
 
+    @abstractmethod
     def content(self) -> Iterator[bytes]:
         """Everything that decides what the picture looks like, for hashing."""
 
+    @abstractmethod
     def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
-        """Decode those pages one by one; see `render.render` for `side`."""
+        """Decode those pages, in rising order, one by one; see `render.render` for `side`."""
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:
-        """The source's own bytes, if they are one still image that a provider takes."""
+        """The source's own bytes, if a provider takes them."""
+        return None
 
 
-def spread(count: int) -> list[int]:
-    """A few evenly spread frames of an animation, with the first and the last among them."""
-    steps = _SAMPLED_FRAMES - 1
-    return sorted({round(step * (count - 1) / steps) for step in range(_SAMPLED_FRAMES)})
+def spread(count: int, samples: int = _SAMPLED_FRAMES) -> list[int]:
+    """A few evenly spread numbers below `count`, with the first and the last among them."""
+    return sorted({round(step * (count - 1) / (samples - 1)) for step in range(samples)})

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFilter
 
 ANALYSIS_SIDE = 384  # The largest input among the encoders.
-_MAX_REDUCED_PIXELS = 4_000_000
+MAX_REDUCED_PIXELS = 4_000_000
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _PLAIN_MODES = ("1", "L", "P", "RGB", "LA", "PA", "RGBA")
 _TURNS = {
@@ -48,7 +48,7 @@ def reduction(size: tuple[int, int], side: int | None) -> int:
     """A power of two, as JPEG offers, so that every format of a picture reduces alike."""
     factor = 1
     while side and (
-        min(size) >= 2 * factor * side or size[0] * size[1] > _MAX_REDUCED_PIXELS * factor**2
+        min(size) >= 2 * factor * side or size[0] * size[1] > MAX_REDUCED_PIXELS * factor**2
     ):
         factor *= 2
     return factor

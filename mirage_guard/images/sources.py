@@ -42,10 +42,6 @@ ImageSource: TypeAlias = Union[
 ImageInput: TypeAlias = ImageSource | Sequence[ImageSource]
 
 _URL = re.compile(r"\s*(data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
-# Anything else in place of a path may be a prompt or raw base64, and is never quoted.
-_FILE_NAME = re.compile(
-    r"[\w .,()+-]{1,80}\.(png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm)", re.IGNORECASE
-)
 
 
 def open_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[Picture]:
@@ -117,10 +113,9 @@ def _bytes_of(source: Any) -> bytes:
 
 
 def _read_path(text: str) -> bytes:
+    """No message quotes the path: a file's name may be a patient's."""
     if not text:
         raise UnusableImage("No image was given: the path is empty.", "missing")
-    name = Path(text[-255:]).name
-    subject = f'The image file "{name}"' if _FILE_NAME.fullmatch(name) else "The image file"
     problem = "does not exist"
     # Unlike pathlib, os.path answers for a string of any length.
     path = os.path.expanduser(text) if "\0" not in text else ""  # noqa: PTH111
@@ -134,7 +129,7 @@ def _read_path(text: str) -> bytes:
         problem = "is a folder or a device, not a file"
     elif len(text) > 255:
         problem += "; pass base64 as a data: URL"
-    raise UnusableImage(f"{subject} {problem}.", "missing")
+    raise UnusableImage(f"The image file {problem}.", "missing")
 
 
 def _read_file(file: Any) -> bytes:

@@ -34,8 +34,12 @@ def decoding(kind: str) -> Iterator[None]:
             f"The {kind} image has more pixels than PIL.Image.MAX_IMAGE_PIXELS allows."
         ) from None
     except MissingExtraError as error:
-        raise UnusableImage(f"The image is a {kind} file. {error}", "needs_extra") from None
+        raise UnusableImage(f"The file is a {_noun(kind)}. {error}", "needs_extra") from None
     except (MirageGuardError, MemoryError):
         raise
     except Exception:  # Decoders raise a dozen types, and their messages can quote the file.
-        raise UnusableImage(f"The {kind} image is damaged or cut short.", "undecodable") from None
+        raise UnusableImage(f"The {_noun(kind)} is damaged or cut short.", "undecodable") from None
+
+
+def _noun(kind: str) -> str:
+    return kind if kind in ("PDF", "video") else f"{kind} image"

@@ -80,4 +80,4 @@ def _thumbnail(data: StudyData, index: int) -> str:
         return ""
     best = max(outcome.verdict.images, key=lambda result: result.p_related or 0.0)
     picture = data.detector.open(outcome.record.images)[best.index]
-    return pages.jpeg_url(picture.frames()[best.frame], _THUMBNAIL_SIDE)
+    return pages.jpeg_url(picture.frame(best.frame), _THUMBNAIL_SIDE)

@@ -41,7 +41,7 @@ def test_check_over_a_file_exits_with_its_worst_row(cli, folder):
         assert run.status == count - 1
     first, second, third = map(json.loads, run.out.splitlines())
     assert (first["id"], first["released"], second["released"]) == ("a", True, False)
-    assert third == {"line": 3, "id": None, "error": 'The image file "pink.png" does not exist.'}
+    assert third == {"line": 3, "id": None, "error": "The image file does not exist."}
     assert run.err.endswith("Checking: 3/3\n1 released, 1 refused, 1 in error.\n")
 
 

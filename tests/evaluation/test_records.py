@@ -104,7 +104,7 @@ def test_every_unusable_image_is_named_by_line(folder):
     with pytest.raises(DataError) as caught:
         read_records(write(folder / "a.jsonl", [row("red"), row("pink"), row("blue")]))
     assert pickle.loads(pickle.dumps(caught.value)).problems == [
-        (2, 'The image file "pink.png" does not exist.'),
+        (2, "The image file does not exist."),
         (3, "The PNG image is damaged or cut short."),
     ]
 

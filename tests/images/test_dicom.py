@@ -8,7 +8,7 @@ from PIL import Image
 from pydicom import Dataset, uid
 
 from mirage_guard.errors import LimitError
-from mirage_guard.images import UnusableImage, limits, open_images
+from mirage_guard.images import ProviderLimits, UnusableImage, limits, open_images
 from tests.images.samples import dicom, distance, picture, scene, seen
 
 GREY = scene().convert("L")
@@ -108,3 +108,20 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
     with pytest.raises(UnusableImage, match=r'pip install "mirage-guard\[dicom\]"') as caught:
         seen(data)
     assert caught.value.cause == "needs_extra"
+
+
+def test_every_frame_is_sent():
+    loop = np.stack([np.roll(LEVELS, 5 * step, axis=1) for step in range(30)]).astype("u1")
+    files = picture(dicom(loop)).export(ProviderLimits())
+    assert np.array_equal([np.asarray(Image.open(io.BytesIO(file.data))) for file in files], loop)
+    with pytest.raises(LimitError, match="30 images, and the provider takes 20"):
+        picture(dicom(loop)).export(ProviderLimits(max_images=20))
+
+
+def test_high_throughput_jpeg_2000():
+    # One decoder reads both kinds of code stream, so the older kind stands in.
+    dataset = pydicom.dcmread(io.BytesIO(dicom(LEVELS, syntax=uid.JPEG2000Lossless)))
+    dataset.file_meta.TransferSyntaxUID = uid.HTJ2KLossless
+    buffer = io.BytesIO()
+    dataset.save_as(buffer)
+    assert distance(seen(buffer.getvalue()), seen(dicom(LEVELS))) == 0

@@ -1,12 +1,13 @@
 import base64
 import io
+import itertools
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from mirage_guard.errors import LimitError
-from mirage_guard.images import ImageFile, ProviderLimits, UnusableImage
+from mirage_guard.images import ImageFile, ProviderLimits, UnusableImage, export_all
 from tests.images.samples import (
     dicom,
     distance,
@@ -111,3 +112,76 @@ def test_image_file_shows_no_pixels():
     file = ImageFile(b"pixels", "image/png")
     assert file.data_url == "data:image/png;base64," + base64.b64encode(b"pixels").decode()
     assert repr(file) == "ImageFile(image/png, 6 bytes)"
+
+
+def located():
+    exif = tagged(1)
+    exif.get_ifd(0x8825)[0x1B] = b"Private place"  # The GPS directory.
+    return exif
+
+
+def with_text():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Author", "Private Person")
+    return text
+
+
+TAGGED = {
+    "JPEG": {"exif": located(), "comment": "Private", "xmp": b"Private", "progressive": True},
+    "PNG": {"exif": located(), "pnginfo": with_text()},
+    "WEBP": {"exif": located(), "xmp": b"Private"},
+}
+
+
+@pytest.mark.parametrize("kind", TAGGED)
+def test_tags_are_removed_without_encoding_again(kind):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    data = saved(scene(), kind, icc_profile=profile, **TAGGED[kind])
+    (file,) = picture(data).export(ProviderLimits())
+    assert b"Private" in data
+    bare = saved(scene(), kind, icc_profile=profile, progressive=True)
+    assert file == ImageFile(bare, f"image/{kind.lower()}")
+
+
+def test_what_a_phone_appends_to_a_jpeg_is_removed_and_a_lost_end_is_added():
+    bare = saved(scene(), "JPEG")
+    for data in (bare + saved(scene(), "JPEG", exif=located()), bare[:-2]):
+        assert picture(data).export(ProviderLimits())[0].data == bare
+
+
+def test_a_gif_with_a_comment_is_converted():
+    (file,) = picture(saved(scene(), "GIF", comment="Private")).export(WITH_GIF)
+    assert b"Private" not in file.data
+
+
+@pytest.mark.parametrize("turn", [0, 90])
+def test_a_long_screenshot_is_cut_and_keeps_every_pixel(turn):
+    rows = np.arange(9000)[:, None].repeat(300, axis=1)
+    strip = from_levels(np.dstack([rows // 256, rows % 256, rows % 2])).rotate(turn, expand=True)
+    parts = [np.asarray(opened(file), int) for file in picture(strip).export(ProviderLimits())]
+    assert {min(part.shape[:2]) for part in parts} == {300}
+    assert max(max(part.shape) for part in parts) <= 2000
+    shown = [set((part[..., 0] * 256 + part[..., 1]).flat) for part in parts]
+    assert set.union(*shown) == set(range(9000))
+    assert all(len(first & second) == 64 for first, second in itertools.pairwise(shown))
+
+
+def test_a_limit_on_pixels():
+    (file,) = picture(saved(scene((1500, 1000)), "JPEG")).export(ProviderLimits(max_pixels=375_000))
+    assert opened(file).size == (750, 500)
+
+
+@pytest.mark.parametrize(("count", "width"), [(2, 240), (3, 120)])
+def test_many_images_get_the_smaller_side(count, width):
+    files = export_all([picture(scene())] * count, ProviderLimits(many_images=(2, 120)))
+    assert [opened(file).width for file in files] == [width] * count
+
+
+def test_only_the_large_images_shrink_to_fit_a_request():
+    small, large = saved(scene()), saved(NOISE)
+    pictures = [picture(large), picture(small), picture(large)]
+    files = export_all(pictures, ProviderLimits(max_request_bytes=400_000))
+    assert 200_000 < sum(len(file.data) for file in files) <= 400_000
+    assert files[1].data == small
+    with pytest.raises(LimitError, match="3 images"):
+        export_all(pictures, ProviderLimits(max_images=2))

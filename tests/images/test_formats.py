@@ -205,3 +205,17 @@ def test_what_is_not_an_image_is_named(data, words):
     with pytest.raises(UnusableImage, match=words) as caught:
         open_images(data)[0].frames()
     assert caught.value.cause == "undecodable"
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "HEIC"])
+def test_the_hosts_tolerance_of_cut_files_changes_nothing(kind, monkeypatch):
+    data = heic(scene()) if kind == "HEIC" else saved(scene(), kind)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert distance(seen(data), scene()) < 3
+    with pytest.raises(UnusableImage, match="damaged"):
+        seen(data[: len(data) * 3 // 4])
+
+
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
+    data = saved(scene(), "JPEG")
+    assert distance(seen(data[:-2]), seen(data)) == 0

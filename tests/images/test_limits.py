@@ -2,6 +2,7 @@ import io
 import struct
 import subprocess
 import sys
+import weakref
 import zlib
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image, ImageFile
 
 from mirage_guard.errors import LimitError
 from mirage_guard.images import limits, open_images
-from tests.images.samples import distance, heic, saved, saved_all, scene, seen
+from tests.images.samples import distance, heic, picture, saved, saved_all, scene, seen
 
 DOT = Image.new("L", (8, 8))
 
@@ -166,3 +167,10 @@ def test_under_a_memory_cap(tmp_path):
         [sys.executable, "-c", UNDER_A_CAP, *names], cwd=tmp_path, capture_output=True, text=True
     )
     assert (run.stdout.split(), run.stderr) == (["False", "False", "limit", "limit"], "")
+
+
+def test_only_a_few_pages_stay_in_memory():
+    pages = picture(saved_all([Image.new("1", (700, 4000))] * 12, "TIFF", compression="group4"))
+    decoded = [weakref.ref(frame) for frame in pages.each_frame(range(12))]
+    assert sum(frame() is not None for frame in decoded) == 2
+    assert pages.frame(11).size == (700, 4000)

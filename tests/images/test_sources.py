@@ -104,7 +104,7 @@ def test_the_message_says_which_image_and_survives_pickling():
     with pytest.raises(UnusableImage) as caught:
         open_images([PNG, "private/folder/gone.png", PNG])
     error = pickle.loads(pickle.dumps(caught.value))
-    assert str(error) == 'Image 2 of 3: The image file "gone.png" does not exist.'
+    assert str(error) == "Image 2 of 3: The image file does not exist."
     assert error.cause == "missing"
 
 
@@ -206,7 +206,7 @@ def test_a_picture_passes_through_and_can_be_shared_by_threads():
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda _: shared.export(ProviderLimits()), range(16)))
     assert results == [results[0]] * 16
-    assert shared.frames() is shared.frames()
+    assert shared.frame(1) is shared.frames()[1]
 
 
 def test_importing_loads_no_heavy_library():

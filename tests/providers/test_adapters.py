@@ -223,7 +223,7 @@ def test_images_are_converted_to_what_the_provider_takes(provider, vlm_for):
     invoice, webp = Image.open(io.BytesIO(INVOICE)), io.BytesIO()
     invoice.save(webp, "WEBP")
     vlm_for("openai").ask(webp, QUESTION)
-    vlm_for("anthropic").ask(invoice.resize((8200, 160)), QUESTION)
+    vlm_for("anthropic").ask(invoice.resize((8200, 1100)), QUESTION)
     first, second = (Image.open(io.BytesIO(request.images[0])) for request in provider.requests)
     assert first.format in ("PNG", "JPEG") and second.width == 8000
 
