@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
-from mirage_guard.encoders.presets import DEFAULT, Preset, download, preset_for
+from mirage_guard.encoders.presets import SECOND_LOOK, Preset, download, preset_for
 from mirage_guard.encoders.runner import Encoder, Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.siglip import SiglipEncoder
+from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.encoders.work_queue import WorkQueue
 from mirage_guard.errors import EncoderError, MirageGuardError, require
+
+if TYPE_CHECKING:
+    from mirage_guard.encoders.smolvlm import SmolVlm
 
 _FAMILIES: dict[str, type[SiglipEncoder | ClipEncoder]] = {
     "siglip": SiglipEncoder,
@@ -24,6 +31,7 @@ _HUB_ID = re.compile(r"(?!ViT-)\w[\w.-]*/[\w.-]+")
 _OPEN_CLIP_NAME = re.compile(r"(\w[\w.-]+)[:/]([\w.-]+)")
 
 _loaded: WeakValueDictionary[tuple[Preset, Runtime], Runner] = WeakValueDictionary()
+_loaded_vlms: WeakValueDictionary[tuple[Preset, Runtime], VlmRunner] = WeakValueDictionary()
 _loading = threading.Lock()
 
 
@@ -44,13 +52,40 @@ def start_runner(preset: Preset, runtime: Runtime, queue: WorkQueue | None = Non
     return Runner(preset.source, encoder, queue, medical)
 
 
+def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
+    """The second look's model, beside the encoder `first`. Its files are fetched now."""
+    runtime = first.encoder.runtime
+    with _loading, _explained(preset):
+        if (runner := _loaded_vlms.get((preset, runtime))) is not None:
+            return runner
+        folder = download(preset) if preset.revision else Path(preset.source).resolve()
+
+        def load() -> SmolVlm:
+            with _explained(preset):
+                from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
+
+                return SmolVlm(folder, runtime)
+
+        fingerprint = first.queue.call(lambda: Checkpoint(folder, preset.fingerprint).fingerprint())
+        runner = _loaded_vlms[preset, runtime] = VlmRunner(fingerprint, load, runtime, first.queue)
+        return runner
+
+
 def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
-    try:
+    with _explained(preset):
         return _load(preset, runtime)
+
+
+@contextmanager
+def _explained(preset: Preset) -> Iterator[None]:
+    try:
+        yield
     except MirageGuardError:
         raise
     except Exception as error:
-        advice = " Run `mirage-guard download` while online." if preset == DEFAULT else ""
+        advice = " Run `mirage-guard download` while online." if preset.revision else ""
+        if preset == SECOND_LOOK:
+            advice += ' The encoder "fast" goes without this model.'
         cause = str(error).strip().partition("\n")[0].partition("?")[0]  # a URL may be signed
         raise EncoderError(
             f'Could not load the encoder "{preset.source}" '
@@ -71,7 +106,7 @@ def _load(preset: Preset, runtime: Runtime) -> Encoder:
     if named := _OPEN_CLIP_NAME.fullmatch(source):
         return _open_clip(named[1], named[2], runtime)
     raise EncoderError(
-        f'"{source}" is not a folder, "default", "paper", a Hugging Face id such as '
+        f'"{source}" is not a folder, "default", "fast", "paper", a Hugging Face id such as '
         '"google/siglip-base-patch16-224", or an OpenCLIP name like "ViT-B-32:laion2b_s34b_b79k".'
     )
 

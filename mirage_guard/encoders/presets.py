@@ -29,8 +29,16 @@ DEFAULT = Preset(
     "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
     fingerprint="9d05d4a414ac1b36",
 )
+SECOND_LOOK = Preset(
+    "HuggingFaceTB/SmolVLM-500M-Instruct",
+    "753c1752602b5e739af7a7fa6947a635051897a3",
+    fingerprint="c26b7593f1511239",
+)
+SECOND_LOOK_FOLDER = "second_look"
+"""Where an encoder's folder keeps the second look's model."""
 PRESETS = {
     "default": DEFAULT,
+    "fast": DEFAULT,
     DEFAULT.source: DEFAULT,
     "paper": Preset(
         "ViT-H-14:laion2b_s32b_b79k",
@@ -41,6 +49,17 @@ PRESETS = {
 
 def preset_for(name: str) -> Preset:
     return PRESETS.get(name) or Preset(name)
+
+
+def second_look_for(name: str) -> Preset | None:
+    """A folder brings its own model or goes without, so that it never needs the network."""
+    if name in ("fast", "paper"):
+        return None
+    folder = Path(name.removeprefix("local-dir:"))
+    if name in PRESETS or not folder.is_dir():
+        return SECOND_LOOK
+    own = folder / SECOND_LOOK_FOLDER
+    return Preset(str(own)) if own.is_dir() else None
 
 
 def download(preset: Preset, folder: Path | None = None) -> Path:

@@ -124,23 +124,31 @@ class Runner:
     def _in_batches(
         self, run: Callable[[Sequence[Input]], Iterable[Output]], inputs: Sequence[Input]
     ) -> list[Output]:
-        """Batches are halved when the device runs out of memory."""
-        size, done = min(self.encoder.runtime.batch_size, len(inputs)), 0
-        outputs: list[Output] = []
-        while done < len(inputs):
-            try:
-                outputs.extend(run(inputs[done : done + size]))
-                done += size
-            except (RuntimeError, MemoryError) as error:
-                # MPS and the CPU allocator raise a plain RuntimeError when out of memory.
-                if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
-                    raise EncoderError(f"The encoder failed: {error}") from error
-                self._images.clear()
-                if size == 1:
-                    device = self.encoder.runtime.device
-                    raise EncoderError(f'The device "{device}" ran out of memory.') from error
-                size //= 2
-        return outputs
+        return in_batches(run, inputs, self.encoder.runtime, self._images.clear)
+
+
+def in_batches(
+    run: Callable[[Sequence[Input]], Iterable[Output]],
+    inputs: Sequence[Input],
+    runtime: Runtime,
+    free_memory: Callable[[], None],
+) -> list[Output]:
+    """Batches are halved when the device runs out of memory."""
+    size, done = min(runtime.batch_size, len(inputs)), 0
+    outputs: list[Output] = []
+    while done < len(inputs):
+        try:
+            outputs.extend(run(inputs[done : done + size]))
+            done += size
+        except (RuntimeError, MemoryError) as error:
+            # MPS and the CPU allocator raise a plain RuntimeError when out of memory.
+            if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
+                raise EncoderError(f"The encoder failed: {error}") from error
+            free_memory()
+            if size == 1:
+                raise EncoderError(f'The device "{runtime.device}" ran out of memory.') from error
+            size //= 2
+    return outputs
 
 
 def _pair_embedding(image: EncodedImage, text: Array) -> PairEmbedding:

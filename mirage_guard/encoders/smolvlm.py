@@ -1,0 +1,118 @@
+"""SmolVLM as an encoder of pairs: its hidden states as it reads a text after an image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from tokenizers import Tokenizer
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AttentionInterface, AutoModel, Idefics3Config
+
+from mirage_guard.encoders.base import Array
+from mirage_guard.encoders.pixels import Preprocess
+from mirage_guard.encoders.runtime import Runtime
+
+LAYERS = (14, 16, 18, 20)
+"""The layers whose states are read. Those above the last are never loaded."""
+
+# The model's chat template, up to where its reply would start.
+_BEFORE_IMAGE = "<|im_start|>User:<fake_token_around_image><global-img>"
+_AFTER_IMAGE = "<fake_token_around_image>"
+_AFTER_TEXT = "<end_of_utterance>\nAssistant:"
+_MAX_TEXT_TOKENS = 64
+
+
+class SmolVlm:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        if runtime.dtype == torch.float16:  # the model was trained in bfloat16, with its range
+            runtime = Runtime(runtime.device, torch.bfloat16)
+        self._runtime, self.model = runtime, _load_lower_layers(folder, runtime)
+        size, half = self.model.config.vision_config.image_size, (0.5, 0.5, 0.5)
+        self.preprocess = Preprocess(size, half, half, Image.Resampling.LANCZOS, crop=False)
+        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        template = _BEFORE_IMAGE, _AFTER_IMAGE, _AFTER_TEXT
+        self._before_image, self._after_image, self._after_text = map(self._embed, template)
+        self._tokenizer.encode_special_tokens = True  # "<image>" in a question is just text
+
+    def embed_images(self, images: Sequence[Image.Image]) -> list[Array]:
+        """Each image as the language model takes it: float16, (tokens, width)."""
+        patches = self.model.vision_model(self.preprocess(images, self._runtime)).last_hidden_state
+        return [tokens.half().cpu().numpy() for tokens in self.model.connector(patches)]
+
+    def read(self, packs: Sequence[tuple[Array, Sequence[str]]]) -> list[Array]:
+        """For each text of each image, float16 states as (2, layers, width).
+
+        They are the means over the text's own tokens, and over the template's that follow it.
+        One sequence holds an image and all its texts. A text attends only to the image and to
+        itself, and its positions start where the image ends, so it reads as if it were alone.
+        """
+        columns = zip(*(self._pack(image, texts) for image, texts in packs), strict=True)
+        hidden, owners, positions = (
+            pad_sequence(list(column), batch_first=True).to(self._runtime.device)
+            for column in columns
+        )
+        language = self.model.text_model
+        rotation = language.rotary_emb(hidden, positions)
+        # Causal, so no token attends to the padding, which comes last.
+        mask = ((owners[:, None] == 0) | (owners[:, None] == owners[:, :, None])).tril()[:, None]
+        kept = []
+        for number, layer in enumerate(language.layers, start=1):
+            hidden = layer(hidden, attention_mask=mask, position_embeddings=rotation)
+            if number in LAYERS:
+                kept.append(hidden)
+        states, ending = torch.stack(kept, dim=2).float(), len(self._after_text)
+        means = [
+            torch.stack([own[:-ending].mean(dim=0), own[-ending:].mean(dim=0)])
+            for row, (_, texts) in enumerate(packs)
+            for own in (states[row, owners[row] == n + 1] for n in range(len(texts)))
+        ]
+        return list(torch.stack(means).half().cpu().numpy())
+
+    def _pack(self, image: Array, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
+        """One sequence's token vectors, owners (0 for the image, then 1 a text) and positions."""
+        tokens = self._runtime.place(torch.tensor(image))
+        start = torch.cat([self._before_image, tokens, self._after_image])
+        parts = [start, *(torch.cat([self._embed(f" {text}"), self._after_text]) for text in texts)]
+        owners = [torch.full((len(part),), number) for number, part in enumerate(parts)]
+        positions = [torch.arange(len(p)) + (len(start) if n else 0) for n, p in enumerate(parts)]
+        return torch.cat(parts), torch.cat(owners), torch.cat(positions)
+
+    def _embed(self, text: str) -> Tensor:
+        ids = self._tokenizer.encode(text, add_special_tokens=False).ids[:_MAX_TEXT_TOKENS]
+        vectors: Tensor = self.model.text_model.embed_tokens.weight[ids]
+        return vectors
+
+
+def _load_lower_layers(folder: Path, runtime: Runtime) -> Any:
+    """Not `from_pretrained`, which prints a progress bar and reports the layers left out."""
+    config: Any = Idefics3Config.from_pretrained(folder)
+    config.text_config.num_hidden_layers = LAYERS[-1]
+    by_head = runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16
+    attention = {"vision_config": "by_head" if by_head else "sdpa", "text_config": "sdpa"}
+    build: Any = AutoModel.from_config
+    with torch.device("meta"):
+        model = build(config, attn_implementation=attention)
+    stored = load_file(folder / "model.safetensors")
+    weights = {name: runtime.place(stored[f"model.{name}"]) for name in model.state_dict()}
+    model.load_state_dict(weights, assign=True)
+    language = model.text_model  # its rotary frequencies are computed, not stored
+    language.rotary_emb = type(language.rotary_emb)(config.text_config).to(runtime.device)
+    return model.eval().requires_grad_(False)
+
+
+def _attend_by_head(
+    module: object, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Unmasked attention. One head's scores fit in a CPU's cache, which halves the time."""
+    heads = zip(*(part.flatten(0, 1) for part in (query * scaling, key, value)), strict=True)
+    mixed = torch.stack([(q @ k.T).softmax(dim=-1) @ v for q, k, v in heads])
+    return mixed.view(query.shape).transpose(1, 2), None
+
+
+AttentionInterface.register("by_head", _attend_by_head)
