@@ -55,13 +55,13 @@ def start_runner(preset: Preset, runtime: Runtime, queue: WorkQueue | None = Non
 def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
     """The second look's model, beside the encoder `first`. Its files are fetched now."""
     runtime = first.encoder.runtime
-    with _loading, _explained(preset):
+    with _loading, loading_errors(preset):
         if (runner := _loaded_vlms.get((preset, runtime))) is not None:
             return runner
         folder = download(preset) if preset.revision else Path(preset.source).resolve()
 
         def load() -> SmolVlm:
-            with _explained(preset):
+            with loading_errors(preset):
                 from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
 
                 return SmolVlm(folder, runtime)
@@ -72,12 +72,12 @@ def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
 
 
 def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
-    with _explained(preset):
+    with loading_errors(preset):
         return _load(preset, runtime)
 
 
 @contextmanager
-def _explained(preset: Preset) -> Iterator[None]:
+def loading_errors(preset: Preset) -> Iterator[None]:
     try:
         yield
     except MirageGuardError:

@@ -22,6 +22,7 @@ class Preset:
     revision: str | None = None
     fingerprint: str | None = None
     medical: str | None = None
+    files: tuple[str, ...] = _FILES
 
 
 DEFAULT = Preset(
@@ -36,6 +37,11 @@ SECOND_LOOK = Preset(
 )
 SECOND_LOOK_FOLDER = "second_look"
 """Where an encoder's folder keeps the second look's model."""
+INTENT = Preset(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    files=("config.json", "tokenizer.json", "model.safetensors"),
+)
 PRESETS = {
     "default": DEFAULT,
     "fast": DEFAULT,
@@ -65,7 +71,7 @@ def second_look_for(name: str) -> Preset | None:
 def download(preset: Preset, folder: Path | None = None) -> Path:
     """The folder of a transformers checkpoint: `folder` if given, else the Hugging Face cache's."""
     if preset.revision:
-        paths = [_pinned_file(preset, file, folder) for file in _FILES]
+        paths = [_pinned_file(preset, file, folder) for file in preset.files]
         return paths[0].parent
     for weights in ("model*.safetensors", "pytorch_model.bin"):
         found = Path(snapshot_download(preset.source, allow_patterns=[*_FILES, weights]))

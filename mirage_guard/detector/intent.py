@@ -1,0 +1,82 @@
+"""What a text wants of an image, in any language. Importing this loads no model, nor torch."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from mirage_guard.detector.excerpt import Excerpts, ends_of
+from mirage_guard.encoders.presets import INTENT, Preset, download
+
+WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
+# One for each output of the model, in order. `python -m training.intent` prints what they give.
+THRESHOLDS = {
+    "may_need_image": 0.5,
+    "needs_image": 0.9,
+    "may_retry": 0.2,
+    "retries": 0.95,
+    "asks_content": 0.8,
+}
+_CACHED_TEXTS = 256
+
+
+@dataclass(frozen=True)
+class Intent:
+    may_need_image: bool
+    """With nothing attached, it seems to ask about an image. Worth a probe."""
+    needs_image: bool
+    """The same, unmistakably."""
+    may_retry: bool
+    """After an image was refused, it may retry, push or still ask about it. Worth a probe."""
+    retries: bool
+    """The same, unmistakably."""
+    asks_content: bool
+    """It plainly asks what its image shows, so a blank image can't answer it."""
+
+
+class IntentModel:
+    """Safe to share between threads."""
+
+    def __init__(self, probabilities: Callable[[str], list[float]]) -> None:
+        self._probabilities = lru_cache(_CACHED_TEXTS)(probabilities)
+
+    def read(self, text: str) -> Intent:
+        """Of a long text, only the ends are read."""
+        scores = zip(THRESHOLDS.items(), self._probabilities(ends_of(text)), strict=True)
+        flags = {name: score >= threshold for (name, threshold), score in scores}
+        flags["needs_image"] &= flags["may_need_image"]
+        flags["retries"] &= flags["may_retry"]
+        return Intent(**flags)
+
+
+_loaded: dict[Path | None, IntentModel] = {}
+_loading = threading.Lock()
+
+
+def load_intent_model(folder: Path | None = None) -> IntentModel:
+    """The process's one copy, from `folder` or else the Hugging Face cache."""
+    with _loading:
+        if folder not in _loaded:
+            _loaded[folder] = _load(folder)
+        return _loaded[folder]
+
+
+def _load(folder: Path | None) -> IntentModel:
+    from safetensors.torch import load_file
+
+    from mirage_guard.encoders.checkpoint import Checkpoint
+    from mirage_guard.encoders.loading import loading_errors
+    from mirage_guard.encoders.minilm import MiniLmClassifier
+    from mirage_guard.encoders.runtime import best_runtime
+    from mirage_guard.encoders.work_queue import WorkQueue
+
+    # Its own thread, and always the CPU: a text never waits for an image.
+    queue, runtime = WorkQueue(batch_size=1), best_runtime("cpu")
+    with loading_errors(Preset(str(folder)) if folder else INTENT):
+        files = folder or download(INTENT)
+        model = queue.call(lambda: MiniLmClassifier(Checkpoint(files), load_file(WEIGHTS), runtime))
+        excerpts = Excerpts(files)
+    return IntentModel(lambda ends: queue.map(model.probabilities, [excerpts.ids(ends)])[0])
