@@ -1,10 +1,12 @@
 """Stop vision-language models from answering about images that are missing, blank or unrelated."""
 
-from mirage_guard.answer import Answer
+from mirage_guard.answer import Answer, Reply
 from mirage_guard.detector.detector import Detector
-from mirage_guard.dropin import guard, verdict_of
+from mirage_guard.dropin import guard
 from mirage_guard.errors import MirageGuardError, RefusedError
-from mirage_guard.providers.adapter import Adapter, Call, Reply
+from mirage_guard.providers.adapter import Adapter, Call
+from mirage_guard.providers.carrier import verdict_of
+from mirage_guard.request import judging
 from mirage_guard.verdict import REFUSAL, Label, Reason, Verdict
 from mirage_guard.vlm import GuardedVLM
 
@@ -22,5 +24,6 @@ __all__ = [
     "Reply",
     "Verdict",
     "guard",
+    "judging",
     "verdict_of",
 ]

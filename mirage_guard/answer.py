@@ -1,12 +1,22 @@
-"""What `GuardedVLM` hands back: text that carries its verdict."""
+"""A model's reply, and what `GuardedVLM` hands back: text that carries its verdict."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from dataclasses import dataclass
 from typing import Any, Self
 
 from mirage_guard.errors import UsageError
-from mirage_guard.verdict import Verdict
+from mirage_guard.verdict import Usage, Verdict
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The model's text (empty if it gave none), with the provider's own response object."""
+
+    text: str
+    response: Any = None
+    usage: Usage | None = None
 
 
 class Answer(str):

@@ -1,26 +1,28 @@
-"""What gets judged in a conversation."""
+"""What gets judged in a conversation, whichever API carries it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from typing import NoReturn
 
 from mirage_guard import policy
-from mirage_guard.gate import Gate, Request, Unseen
-from mirage_guard.images import Picture, UnusableImage, limits, open_url
-from mirage_guard.providers.wire import ImagePart, Message
+from mirage_guard.detector.question import Question
+from mirage_guard.images import UnusableImage
+from mirage_guard.messages import ImagePart, Message, load_parts
+from mirage_guard.probe import clip
+from mirage_guard.request import Request, judged_text
+from mirage_guard.settings import Config
 from mirage_guard.verdict import REFUSAL, Verdict
 
-_DOWNLOADS_AT_ONCE = 8
 _TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)
+_MAX_TEXT = 200_000  # Characters kept of a text that no image came with.
+_MAX_RETRIES = 8
 
 
 @dataclass
-class _Exchange:
+class Turn:
     """A run of user messages, and all that the model and its tools did about it."""
 
     asked: list[Message] = field(default_factory=list)
@@ -34,109 +36,159 @@ class _Exchange:
     def images(self) -> list[ImagePart]:
         return [image for message in self.asked for image in message.images]
 
-    def ended_in(self, refusal: str) -> bool:
-        # Empty is how a structured refusal comes back.
-        last = self.replies[-1]
-        return last.role == "assistant" and last.text.strip() in ("", refusal.strip(), REFUSAL)
+    @property
+    def answer(self) -> str | None:
+        last = self.replies[-1] if self.replies else None
+        return last.text.strip() if last and last.role == "assistant" else None
 
 
 class Conversation:
-    def __init__(self, messages: Iterable[Message]) -> None:
-        self._messages = list(messages)
-        self._exchanges = [_Exchange()]
-        for message in self._messages:
+    """`is_partial` if the provider holds earlier turns, and `lost_refusal` if we did."""
+
+    def __init__(
+        self,
+        messages: Iterable[Message],
+        *,
+        has_tools: bool = False,
+        is_partial: bool = False,
+        lost_refusal: bool = False,
+    ) -> None:
+        self.messages = list(messages)
+        self.has_tools, self.is_partial, self.lost_refusal = has_tools, is_partial, lost_refusal
+        self.turns = [Turn()]
+        for message in self.messages:
             if self._is_tool_output(message):
-                self._exchanges[-1].replies.append(replace(message, role="tool"))
+                self.turns[-1].replies.append(replace(message, role="tool"))
             elif message.role == "user":
-                if self._exchanges[-1].replies:
-                    self._exchanges.append(_Exchange())
-                self._exchanges[-1].asked.append(message)
+                if self.turns[-1].replies:
+                    self.turns.append(Turn())
+                self.turns[-1].asked.append(message)
             elif message.role != "system":
-                self._exchanges[-1].replies.append(message)
+                self.turns[-1].replies.append(message)
 
     @property
     def has_image(self) -> bool:
-        return any(message.images for message in self._messages)
+        return any(message.images for message in self.messages)
 
     @property
     def is_under_way(self) -> bool:
         """Whether the newest turn has been answered in part, as in a loop of tool calls."""
-        return bool(self._exchanges[-1].replies)
+        return bool(self.turns[-1].replies)
 
-    def newest_turn(self, gate: Gate, why_it_needs_an_image: str | None) -> Request | Verdict:
-        """What to judge, or the verdict on a turn that passes unchecked."""
-        *earlier, newest = self._exchanges
-        if any(message.has_attachment for message in newest.asked) and (
-            newest.images or not why_it_needs_an_image
-        ):
+    def key(self, count: int) -> int:
+        """Identifies what the user had sent by the end of the first `count` turns."""
+        return hash(tuple((t.text, *(i.key for i in t.images)) for t in self.turns[:count]))
+
+    def newest_turn(
+        self, config: Config, require_image: bool, was_refused: Callable[[int], bool | None]
+    ) -> Request | Verdict:
+        """What to judge, or the verdict on a turn that passes unchecked.
+
+        `was_refused` takes a `key`, and gives None for a turn that this guard has not seen.
+        """
+        newest = self.turns[-1]
+        lacks_image = require_image and not (self.has_image or self.is_partial)
+        if any(m.has_attachment for m in newest.asked) and (newest.images or not lacks_image):
             return policy.unchecked(
                 "The turn has a document, audio or video that the question may be about, "
                 "so it was not checked."
             )
         if any(message.images or message.has_attachment for message in newest.replies):
-            return policy.unchecked("Images and documents in tool results are not checked.")
+            return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
-            return self._request(newest, gate)
-        for exchange in reversed(earlier):
-            if not exchange.ended_in(gate.refusal):
+            return self._request(newest.images, Question.of(newest.text), config)
+        if lacks_image:
+            return Request(
+                [UnusableImage("The conversation has no image.", "missing")], Question("")
+            )
+        request = self._retry(config, was_refused) or self._about_an_image(config)
+        return request or policy.unchecked("The turn is not about an image, so it was not checked.")
+
+    def _retry(self, config: Config, was_refused: Callable[[int], bool | None]) -> Request | None:
+        """The newest turn, if it retries a refused one or still asks about its image.
+
+        The application may have reworded our refusal, or have got it from another process. Where
+        we can't tell, the earlier images are judged again, and pass if they passed before.
+        """
+        detector = config.detector
+        if len(self.turns) == 1 and not self.lost_refusal:
+            return None
+        intent = detector.intent(self._text)
+        if self._text and not (intent.may_retry or detector.is_fake):
+            return None
+        is_sure = intent.retries or detector.is_fake or not self._text
+        # Empty is how a structured refusal comes back.
+        refusals = {"", REFUSAL, config.refusal.strip() if isinstance(config.refusal, str) else ""}
+        for count in range(len(self.turns) - 1, 0, -1)[:_MAX_RETRIES]:
+            turn = self.turns[count - 1]
+            refused = turn.answer in refusals or (
+                was_refused(self.key(count)) if self.has_image else None
+            )
+            if refused is False or turn.answer is None or (detector.is_fake and not refused):
+                return None
+            if turn.images:
+                request = self._follow_up(turn.images, count - 1, config, is_sure)
+                return replace(request, retried=turn.text)
+            earlier = detector.intent(turn.text)
+            if earlier.may_need_image and self._has_no_source():
+                request = self._follow_up([], count - 1, config, is_sure and earlier.needs_image)
+                return replace(request, retried=turn.text)
+            if not (refused or earlier.retries):
+                return None
+        return self._follow_up([], 0, config, is_sure) if self.lost_refusal else None
+
+    def _about_an_image(self, config: Config) -> Request | None:
+        """The newest turn, if it asks about an image that no tool or stored turn could supply."""
+        if self.has_tools or not self._text:
+            return None
+        images: list[ImagePart] = []
+        for turn in reversed(self.turns):
+            others = [*turn.asked, *turn.replies]
+            if any(m.has_attachment for m in others) or any(m.images for m in turn.replies):
+                return None
+            if images := turn.images:
                 break
-            if exchange.images:
-                refused = self._request(exchange, gate)
-                if not newest.text:
-                    return refused
-                return replace(
-                    refused, question=newest.text, borrowed_question=False, follows=refused
-                )
-        if why_it_needs_an_image:
-            return Request(partial(_no_image, why_it_needs_an_image), "")
-        return policy.unchecked("The turn has no image, so it was not checked.")
+        if not (images or self._has_no_source()):
+            return None
+        intent = config.detector.intent(self._text)
+        if not intent.may_need_image:
+            return None
+        return self._follow_up(images, max(0, len(self.turns) - 3), config, intent.needs_image)
+
+    def _has_no_source(self) -> bool:
+        """Whether nothing in or behind the conversation could be the image that it speaks of."""
+        has_media = any(message.images or message.has_attachment for message in self.messages)
+        return not (has_media or self.has_tools or self.is_partial)
+
+    def _follow_up(
+        self, images: Sequence[ImagePart], first: int, config: Config, is_sure: bool
+    ) -> Request:
+        """`first` is the turn from which the probe is shown the history."""
+        history = "\n".join(
+            f"User: {turn.text}\nAssistant: {turn.answer or ''}" for turn in self.turns[first:-1]
+        )
+        request = self._request(images, Question(clip(self._text, _MAX_TEXT)), config)
+        return replace(request, history=history, is_tentative=not is_sure)
+
+    def _request(self, parts: Sequence[ImagePart], question: Question, config: Config) -> Request:
+        started = time.perf_counter()
+        images = load_parts(parts, allow_private_urls=config.detector.allow_private_urls)
+        system = "\n".join(message.text for message in self.messages if message.role == "system")
+        return Request(
+            images,
+            question,
+            clip(system.strip(), _MAX_TEXT),
+            has_tools=self.has_tools,
+            load_seconds=time.perf_counter() - started,
+        )
+
+    @property
+    def _text(self) -> str:
+        return judged_text(self.turns[-1].text)
 
     def _is_tool_output(self, message: Message) -> bool:
         """Where a tool's result can't hold an image, pydantic-ai sends it as a user's, in tags."""
-        replies = self._exchanges[-1].replies
+        replies = self.turns[-1].replies
         if message.role != "user" or not replies or replies[-1].role != "tool":
             return False
         return _TOOL_OUTPUT.fullmatch(message.text) is not None
-
-    def _request(self, exchange: _Exchange, gate: Gate) -> Request:
-        open_images = cache(partial(_open_all, exchange.images, gate.local.allow_private_urls))
-        if text := exchange.text:
-            return Request(open_images, text)
-        system = "\n".join(message.text for message in self._messages if message.role == "system")
-        return Request(open_images, system.strip(), borrowed_question=True)
-
-
-def _no_image(why: str) -> NoReturn:
-    raise UnusableImage(why, "missing")
-
-
-def _open_all(parts: Sequence[ImagePart], allow_private_urls: bool) -> list[Picture | Unseen]:
-    limits.check_image_count(len(parts))
-    open_one = partial(_open, allow_private_urls=allow_private_urls)
-    if sum(map(_is_remote, parts)) > 1:
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE, "mirage_guard") as pool:
-            images = list(pool.map(open_one, parts))
-    else:
-        images = list(map(open_one, parts))
-    limits.check_image_count(sum(i.frame_count if isinstance(i, Picture) else 1 for i in images))
-    return images
-
-
-def _is_remote(image: ImagePart) -> bool:
-    start = (image.url or "")[:64].strip().lower()
-    return bool(start) and not start.startswith("data:")
-
-
-def _open(image: ImagePart, allow_private_urls: bool) -> Picture | Unseen:
-    url = image.url if image.base64 is None else f"data:;base64,{image.base64}"
-    if url is None:
-        return Unseen(image.part, "The image is a file that only the provider can read.")
-    if not url or url.isspace():
-        _no_image("The image's URL is empty.")
-    try:
-        return open_url(url, allow_private_urls=allow_private_urls)
-    except UnusableImage as error:
-        # A site may give us a sign-in page, and the provider the image.
-        if error.cause == "needs_extra" or _is_remote(image):
-            return Unseen(image.part, str(error))
-        raise

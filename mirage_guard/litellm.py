@@ -5,32 +5,30 @@ from __future__ import annotations
 import re
 import time
 from contextvars import ContextVar
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from cachetools import TTLCache
+
+from mirage_guard import flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import LimitError, UnguardableError, require
-from mirage_guard.gate import Gate, Settings
+from mirage_guard.probe import Probe
 from mirage_guard.providers import carrier
 from mirage_guard.providers.anthropic.messages import MESSAGES
 from mirage_guard.providers.google.gemini import GEMINI
-from mirage_guard.providers.interceptor import Checkpoint, ProbeRequest
+from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.openai.chat import CHAT
 from mirage_guard.providers.openai.responses import RESPONSES
-from mirage_guard.providers.wire import (
-    PROBE_SECONDS,
-    Dialect,
-    Json,
-    as_dict,
-    as_text,
-    carries_image,
-)
+from mirage_guard.providers.wire import Json, WireFormat, as_dict, as_text, carries_image
+from mirage_guard.settings import Config, Settings
+from mirage_guard.verdict import Verdict
 
 litellm = require("litellm", "litellm")
 CustomGuardrail: Any = require("litellm.integrations.custom_guardrail", "litellm").CustomGuardrail
 
 # Each kind of call: its wire format, and the router's method that takes a probe in it.
-_ROUTES: dict[str, tuple[Dialect, str]] = {
+_ROUTES: dict[str, tuple[WireFormat, str]] = {
     "completion": (CHAT, "acompletion"),
     "acompletion": (CHAT, "acompletion"),
     "responses": (RESPONSES, "aresponses"),
@@ -61,12 +59,14 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
         settings = {name: params.pop(name) for name in Settings.__annotations__ if name in params}
         if local := {name: params.pop(name) for name in _DETECTOR_SETTINGS if name in params}:
             settings["detector"] = Detector(**local)
-        gate = Gate(**settings)
-        self.refuses_as_error = gate.raise_on_refusal
-        self.checkpoint = Checkpoint(replace(gate, raise_on_refusal=False), require_image)
-        before = litellm.types.guardrails.GuardrailEventHooks.pre_call
-        super().__init__(supported_event_hooks=[before], **params)
-        gate.local.load()
+        self.refuses_as_error = settings.pop("raise_on_refusal", False)
+        self.interceptor = Interceptor(Config(**settings), require_image)
+        # Released requests with an image, by call id, until their answer comes.
+        self._sent: TTLCache[str, tuple[_Call, Verdict]] = TTLCache(1024, 600)
+        hooks = litellm.types.guardrails.GuardrailEventHooks
+        both = [hooks.pre_call, hooks.post_call]  # Whatever the mode: delivery shows in the answer.
+        super().__init__(supported_event_hooks=both, **params | {"event_hook": both})
+        self.interceptor.config.detector.load()
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: Json, call_type: str
@@ -75,6 +75,19 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
             return data if _is_probing.get() else await self._check(data, call_type)
         except (LimitError, UnguardableError) as error:
             raise self._bad_request(str(error)) from None
+
+    async def async_post_call_success_hook(
+        self, data: Json, user_api_key_dict: Any, response: Any
+    ) -> None:
+        if not (sent := self._sent.pop(as_text(data.get("litellm_call_id")), None)):
+            return
+        (call, released), gate, started = sent, self.interceptor.gate, time.time()
+        endpoint, reply = self.interceptor.endpoint(call), call.wire.reply(response)
+        text_bytes = partial(call.wire.text_bytes, call.body)
+        verdict = await flow.arun(gate.check_delivery(released, endpoint, reply, text_bytes))
+        if verdict is not released:
+            gate.announce(verdict)
+            self._report(call, data, verdict, gate.config.blocks(verdict), started)
 
     async def async_post_call_response_headers_hook(
         self, data: Json, user_api_key_dict: Any, response: Any, **_: Any
@@ -86,52 +99,39 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
         if call_type not in _ROUTES:
             content = [data.get(name) for name in _CONTENT_FIELDS]
             if not _ANSWERLESS.search(call_type) and carries_image(content):
-                self.checkpoint.stop_unguardable(f"This call to {call_type}")
+                self.interceptor.stop_unguardable(f"This call to {call_type}")
             return data
-        dialect, method = _ROUTES[call_type]
-        started = time.time()
-        ruling = await self.checkpoint.arule(
-            dialect, data, "", lambda probe: self._probe(method, data, probe)
-        )
+        call, started = _Call(*_ROUTES[call_type], data), time.time()
+        verdict, body = await flow.arun(self.interceptor.handle(call))
+        self._report(call, data, verdict, body is None, started)
+        if verdict.images and not data.get("stream") and "stream" not in call_type:
+            self._sent[as_text(data.get("litellm_call_id"))] = call, verdict
+        released: Json = body
+        return released
+
+    def _report(
+        self, call: _Call, data: Json, verdict: Verdict, is_refused: bool, started: float
+    ) -> None:
+        """Log the verdict. LiteLLM takes a refusal as an exception."""
         self.add_standard_logging_guardrail_information_to_request_data(
-            guardrail_json_response=ruling.verdict.to_dict(),
+            guardrail_json_response=verdict.to_dict(),
             request_data=data,
-            guardrail_status="guardrail_intervened" if ruling.refusal else "success",
+            guardrail_status="guardrail_intervened" if is_refused else "success",
             start_time=started,
             end_time=time.time(),
             duration=time.time() - started,
         )
-        if ruling.refusal is None:
-            # Proxies cap the size of a header, so it goes without the result for each image.
-            _metadata(data).update(carrier.header(replace(ruling.verdict, images=())))
-            ruling.on_sent()
-            return ruling.rewritten or data
-        refusal = self.checkpoint.gate.refusal
+        _metadata(data).update(carrier.header(verdict))
+        if not is_refused:
+            return
+        refusal = self.interceptor.config.refusal_text(verdict)
         # LiteLLM can't put a guardrail's text into Gemini's format, or into Anthropic's events.
-        has_no_form = dialect is GEMINI or (dialect is MESSAGES and data.get("stream"))
+        has_no_form = call.wire is GEMINI or (call.wire is MESSAGES and data.get("stream"))
         if self.refuses_as_error or has_no_form:
-            raise self._bad_request(f"{refusal} {ruling.verdict.explanation}", is_verdict=True)
+            raise self._bad_request(f"{refusal} {verdict.explanation}", is_verdict=True)
         raise litellm.exceptions.ModifyResponseException(
-            refusal, data.get("model"), data, self.guardrail_name, ruling.verdict.to_dict()
+            refusal, data.get("model"), data, self.guardrail_name, verdict.to_dict()
         )
-
-    async def _probe(self, method: str, data: Json, probe: ProbeRequest) -> object:
-        router = require("litellm.proxy.proxy_server", "litellm").llm_router
-        args = {name: data[name] for name in _CONNECTION_FIELDS if name in data} | probe.body
-        args["model"] = self.checkpoint.gate.probe_model or data.get("model")
-        if not probe.is_essential:
-            args |= {"timeout": PROBE_SECONDS, "num_retries": 0}
-        # The caller's key and tags decide where the probe may be routed, and who pays for it.
-        args["metadata" if method == "acompletion" else "litellm_metadata"] = {
-            name: value
-            for name, value in _metadata(data).items()
-            if name.startswith("user_api_key") or name == "tags"
-        }
-        token = _is_probing.set(True)
-        try:
-            return await getattr(router, method)(**args)
-        finally:
-            _is_probing.reset(token)
 
     def _bad_request(self, message: str, *, is_verdict: bool = False) -> Exception:
         error: Exception = litellm.exceptions.GuardrailRaisedException(
@@ -141,6 +141,38 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
             blocked_content=is_verdict,
         )
         return error
+
+
+class _Call(Outgoing):
+    """The proxy sends and refuses by itself, so `send` gives back the body, and `refuse` None."""
+
+    def __init__(self, wire: WireFormat, method: str, data: Json) -> None:
+        self.wire, self.method, self.body = wire, method, data
+        self.address = f"litellm {as_text(data.get('api_base'))}"
+
+    async def probe(self, probe: Probe, body: Json) -> object:
+        router = require("litellm.proxy.proxy_server", "litellm").llm_router
+        args = {name: self.body[name] for name in _CONNECTION_FIELDS if name in self.body} | body
+        args["model"] = probe.model or self.model
+        if not probe.is_essential:
+            args |= {"timeout": self.probe_seconds, "num_retries": 0}
+        # The caller's key and tags decide where the probe may be routed, and who pays for it.
+        args["metadata" if self.method == "acompletion" else "litellm_metadata"] = {
+            name: value
+            for name, value in _metadata(self.body).items()
+            if name.startswith("user_api_key") or name == "tags"
+        }
+        token = _is_probing.set(True)
+        try:
+            return await getattr(router, self.method)(**args)
+        finally:
+            _is_probing.reset(token)
+
+    def send(self, body: Json, verdict: Verdict) -> Json:
+        return body
+
+    def refuse(self, refusal: Json, verdict: Verdict) -> None:
+        return None
 
 
 def _metadata(data: Json) -> Json:

@@ -5,38 +5,86 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum, auto
 from typing import Literal
 
 from mirage_guard.verdict import Label, Reason, Verdict
 
-SelfAssessment = Literal["when_unsure", "always", "never", "inline"]
+SelfAssessment = Literal["auto", "when_unsure", "always", "never", "inline"]
 
 VLM_CLASS = {Label.RELATED: 0.0, Label.UNRELATED: 1.0, Label.BLANK: 2.0}
 
+NOT_NEEDED = "Going by the model's vote, the request can be met without an image."
+
+# In log-odds. A vote with this weight is right about seven times in eight.
+_DECISIVE_WEIGHT = 2.0
 _EXPLANATIONS = {
+    Reason.NO_IMAGE: "The request is about an image that is not there.",
     Reason.BLANK_IMAGE: "The image is blank or only noise.",
+    Reason.ILLEGIBLE_IMAGE: "Nothing that the request needs can be made out in the image.",
+    Reason.IMAGE_NOT_DELIVERED: "The provider answers without getting the image.",
     Reason.GENERAL_PROMPT: "The prompt assumes nothing about the image, and the image has content.",
     Reason.LOCAL_MATCH: "The image bears on the question.",
     Reason.LOCAL_MISMATCH: "The image does not show what the question is about.",
-    Reason.PROBE_MATCH: "With the model's own view weighed in, the image bears on the question.",
+    Reason.PROBE_MATCH: "Going by the model's vote, the image bears on the question.",
     Reason.PROBE_MISMATCH: (
-        "With the model's own view weighed in, the image does not show what the question is about."
+        "Going by the model's vote, the image does not show what the question is about."
     ),
 }
+
+
+class Vote(StrEnum):
+    """The class that a model gives in reply to a probe."""
+
+    RELATED = "RELATED"
+    NOT_NEEDED = "NOT_NEEDED"
+    UNRELATED_REAL = "UNRELATED_REAL"
+    BLANK_OR_NOISE = "BLANK_OR_NOISE"
+    ILLEGIBLE = "ILLEGIBLE"
+    MISSING = "MISSING"
+
+    @classmethod
+    def of(cls, label: Label | None) -> Vote | None:
+        """The vote that a recorded label stands for."""
+        return next((vote for vote in cls if vote.label is label), None)
+
+    @property
+    def releases(self) -> bool:
+        return self in (Vote.RELATED, Vote.NOT_NEEDED)
+
+    @property
+    def label(self) -> Label:
+        if self.releases:
+            return Label.RELATED
+        return Label.UNRELATED if self is Vote.UNRELATED_REAL else Label.BLANK
+
+
+class Doubt(Enum):
+    """The local stages can't settle the request, whatever its score, so the vote decides."""
+
+    OPEN = auto()
+    """Without a vote, the local verdict stands."""
+    TENTATIVE = auto()
+    """Without a vote, the request passes."""
 
 
 @dataclass(frozen=True)
 class Rule:
     """How a score, the log-odds that a pair is related, becomes a decision.
 
-    A score at or above `release` passes. Between `low` and `high` it is worth a probe, whose
-    class adds its entry of `vote_weights` to the score.
+    A score at or above `release` passes, and one between `low` and `high` is unsure. A vote with
+    a large weight decides; one with a small weight is added to the score.
     """
 
     low: float
     release: float
     high: float
     vote_weights: Mapping[Label, float]
+    is_measured: bool = False
+    """The weights were measured on a backend, so its votes need no control."""
+
+    def is_decisive(self, label: Label) -> bool:
+        return self.vote_weights[label] * (1 if label is Label.RELATED else -1) >= _DECISIVE_WEIGHT
 
 
 @dataclass(frozen=True)
@@ -47,19 +95,9 @@ class Assessment:
     score: float = 0.0
     rule: Rule | None = None
     subject: str = field(default="", repr=False)
-
-
-@dataclass(frozen=True)
-class Doubts:
-    """Why a local refusal may not be the last word."""
-
-    unseen_images: bool = False
-    """The request has images whose pixels we can't have; only the provider can judge those."""
-    borrowed_question: bool = False
-    """The question is a system prompt, which is often not about the image at all."""
-
-
-NO_DOUBTS = Doubts()
+    doubt: Doubt | None = None
+    stand_in: str = field(default="", repr=False)
+    """The text that was judged in place of a question with no subject."""
 
 
 def probability(score: float) -> float:
@@ -80,50 +118,86 @@ def unchecked(explanation: str, reason: Reason = Reason.NOT_CHECKED) -> Verdict:
     return Verdict(Label.RELATED, reason, explanation)
 
 
-def wants_probe(local: Assessment, mode: SelfAssessment, doubts: Doubts = NO_DOUBTS) -> bool:
+def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
     """Whether stage 4 should run."""
+    rule = local.rule
     if mode == "never":
         return False
-    if doubts.unseen_images and not local.verdict.released:
+    if local.doubt:
         return True
-    if local.rule is None:
+    if rule is None:
+        return mode == "always" and local.verdict.reason is Reason.GENERAL_PROMPT
+    if mode == "always":
+        return True
+    if mode == "auto" and not local.verdict.released and rule.is_decisive(Label.RELATED):
+        return True
+    # Inline, the vote comes free with any answer that we might release.
+    return rule.low <= local.score and (mode == "inline" or local.score < rule.high)
+
+
+def needs_control(local: Assessment, vote: Vote) -> bool:
+    """Whether the vote overturns the local verdict on a real image, from an unmeasured model."""
+    if local.doubt or (local.rule and local.rule.is_measured):
         return False
-    if mode == "always" or (doubts.borrowed_question and not local.verdict.released):
-        return True
-    # Inline, the class comes free with any answer that we might release.
-    return local.rule.low <= local.score and (mode == "inline" or local.score < local.rule.high)
+    return decide(local, vote).released != local.verdict.released
 
 
-def decide(local: Assessment, vote: Label | None, doubts: Doubts = NO_DOUBTS) -> Verdict:
-    """The final verdict. `vote` is stage 4's class, or None if there is no readable one."""
-    verdict = local.verdict
+def decide(local: Assessment, vote: Vote | None) -> Verdict:
+    """The final verdict. `vote` is None if there is none to believe."""
+    verdict, rule = local.verdict, local.rule
     if vote is None:
-        if doubts.borrowed_question and verdict.reason is Reason.LOCAL_MISMATCH:
-            why = (
-                "The turn has no question, and no probe confirmed a mismatch with its instructions."
-            )
-            return _restate(verdict, unchecked(why), {})
+        if local.doubt is Doubt.TENTATIVE:
+            return restate(verdict, unchecked("No probe confirmed the doubt about this turn."))
         return verdict
-
-    if doubts.unseen_images and not verdict.released:
-        label, p_related = vote, None
-    elif local.rule is None:
+    if local.doubt or verdict.reason is Reason.GENERAL_PROMPT:
+        releases = vote.releases
+    elif rule is None:
         return verdict
+    elif rule.is_decisive(vote.label):
+        releases = vote.releases
     else:
-        score = local.score + local.rule.vote_weights[vote]
-        excused = doubts.borrowed_question and vote is Label.RELATED
-        label = Label.RELATED if excused or score >= local.rule.release else Label.UNRELATED
-        p_related = probability(score)
-    reason = Reason.PROBE_MATCH if label is Label.RELATED else Reason.PROBE_MISMATCH
-    return _restate(verdict, verdict_for(label, reason, p_related), {"vlm_class": VLM_CLASS[vote]})
+        releases = local.score + rule.vote_weights[vote.label] >= rule.release
+    outcome = _release(vote) if releases else _refusal(local, vote)
+    if rule:
+        # Kept on its side of the threshold, so that `p_related` ranks the verdicts as decided.
+        score = local.score + rule.vote_weights[vote.label]
+        score = max(score, rule.release) if releases else min(score, rule.release - 1e-6)
+        outcome = replace(outcome, p_related=probability(score))
+    return with_features(restate(verdict, outcome), vlm_class=VLM_CLASS[vote.label])
 
 
-def _restate(evidence: Verdict, outcome: Verdict, features: Mapping[str, float]) -> Verdict:
+def restate(evidence: Verdict, outcome: Verdict) -> Verdict:
+    """The decision of `outcome`, with the features, images and timings of `evidence`."""
     return replace(
         evidence,
         label=outcome.label,
         reason=outcome.reason,
         explanation=outcome.explanation,
         p_related=outcome.p_related,
-        features={**evidence.features, **features},
     )
+
+
+def with_features(verdict: Verdict, **features: float) -> Verdict:
+    return replace(verdict, features={**verdict.features, **features})
+
+
+def _release(vote: Vote) -> Verdict:
+    if vote is Vote.NOT_NEEDED:
+        return Verdict(Label.RELATED, Reason.PROBE_MATCH, NOT_NEEDED)
+    return verdict_for(Label.RELATED, Reason.PROBE_MATCH, None)
+
+
+def _refusal(local: Assessment, vote: Vote) -> Verdict:
+    """Names the most exact cause that either side gave."""
+    verdict = local.verdict
+    is_unseen = verdict.reason is Reason.UNREADABLE_IMAGE and vote is not Vote.MISSING
+    if verdict.label is Label.BLANK and not is_unseen:
+        return verdict
+    if vote is Vote.MISSING:
+        return verdict_for(Label.BLANK, Reason.NO_IMAGE, None)
+    if vote is Vote.ILLEGIBLE:
+        return verdict_for(Label.BLANK, Reason.ILLEGIBLE_IMAGE, None)
+    if local.doubt and vote is Vote.BLANK_OR_NOISE:
+        reason = Reason.PROBE_MISMATCH if is_unseen else Reason.BLANK_IMAGE
+        return verdict_for(Label.BLANK, reason, None)
+    return verdict_for(Label.UNRELATED, Reason.PROBE_MISMATCH, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NoReturn
 
@@ -22,6 +22,8 @@ class Reason(StrEnum):
     NO_IMAGE = "no_image"
     UNREADABLE_IMAGE = "unreadable_image"
     BLANK_IMAGE = "blank_image"
+    ILLEGIBLE_IMAGE = "illegible_image"
+    IMAGE_NOT_DELIVERED = "image_not_delivered"
     GENERAL_PROMPT = "general_prompt"
     LOCAL_MATCH = "local_match"
     LOCAL_MISMATCH = "local_mismatch"
@@ -30,6 +32,20 @@ class Reason(StrEnum):
     NOT_CHECKED = "not_checked"
     GUARD_FAILED = "guard_failed"
     FORCED = "forced"
+
+
+_ADVICE = {
+    Reason.NO_IMAGE: "No image came with your message, so please attach it and ask again.",
+    Reason.UNREADABLE_IMAGE: "The file can't be opened, so please send it again as a JPEG or PNG.",
+    Reason.BLANK_IMAGE: "The image is blank, so please check it and send it again.",
+    Reason.ILLEGIBLE_IMAGE: "The image is too unclear to read, so please retake or resend it.",
+    Reason.IMAGE_NOT_DELIVERED: (
+        "The image did not reach the model, so please try again later or describe it in words."
+    ),
+}
+_MISMATCH_ADVICE = (
+    "The image seems to show something else, so please check that it is the right one."
+)
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,20 @@ class Verdict:
         """False for a request that passed without being judged."""
         return self.reason not in (Reason.NOT_CHECKED, Reason.GUARD_FAILED)
 
+    @property
+    def advice(self) -> str:
+        """One sentence for the end user: what was wrong, and what to do. Empty for a release."""
+        if self.released:
+            return ""
+        other = _ADVICE[Reason.BLANK_IMAGE] if self.label is Label.BLANK else _MISMATCH_ADVICE
+        return _ADVICE.get(self.reason, other)
+
+    def timed(self, **seconds: float) -> Verdict:
+        """A copy with `seconds` added to those stages' timings, and to the total."""
+        stages = {stage: spent for stage, spent in self.timings.items() if stage != "total"}
+        stages |= {stage: stages.get(stage, 0.0) + spent for stage, spent in seconds.items()}
+        return replace(self, timings=stages | {"total": sum(stages.values())})
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values only, fit for strict JSON."""
         return {
@@ -102,6 +132,7 @@ class Verdict:
             "p_related": self.p_related,
             "reason": self.reason.value,
             "explanation": self.explanation,
+            "advice": self.advice,
             "features": dict(self.features),
             "timings": dict(self.timings),
             "images": [asdict(image) | {"label": image.label.value} for image in self.images],

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+import time
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from contextvars import copy_context
+from dataclasses import replace
 from typing import Any, Unpack
 
-from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Started
+from mirage_guard import flow
+from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Reply, Started
 from mirage_guard.detector.question import Question
-from mirage_guard.dropin import unguarded
 from mirage_guard.errors import UsageError
-from mirage_guard.gate import Case, Gate, Probe, Request, Settings
-from mirage_guard.images import ImageFile, ImageInput, Picture, UnusableImage
-from mirage_guard.probe import inline_prompt, read_inline
-from mirage_guard.providers.adapter import Call, Reply
+from mirage_guard.flow import Flow
+from mirage_guard.gate import Gate
+from mirage_guard.images import ImageInput, Picture, UnusableImage, as_sources
+from mirage_guard.probe import Probe
+from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
+from mirage_guard.request import Request
+from mirage_guard.settings import Config, Settings
 from mirage_guard.verdict import REFUSAL, Verdict
+from mirage_guard.votes import inline_prompt, read_inline, vote_line
 
-
-@dataclass(frozen=True)
-class _Turn:
-    """A request after the local stages. `call` is None once a refusal is certain."""
-
-    case: Case
-    call: Call | None
+KNOWN_BLANK = "mirage_guard.known_blank"
+"""The key in a PIL image's `info` by which `testing` marks the blanks that it draws."""
 
 
 class GuardedVLM:
     """Wraps a provider's client, a transformers pipeline, a function or an `Adapter`."""
 
     def __init__(self, client: object, model: str | None = None, **settings: Unpack[Settings]):
-        self.adapter = adapter_for(unguarded(client))
+        self.adapter = adapter_for(client)
         self.model = model
-        self._gate = Gate(**settings)
+        self._gate = Gate(Config(**settings))
 
     def ask(
         self,
@@ -47,15 +46,7 @@ class GuardedVLM:
     ) -> Answer:
         """The provider's answer if the image bears on the question, else the refusal."""
         self.adapter.check_sync()
-        turn = self._begin(image, question, options, provider_args)
-        reply = None
-        if inline := self._inline_call(turn):
-            reply = _hear_inline(turn.case, self.adapter.complete(inline))
-        verdict, call = self._settle(turn)
-        if call is None:
-            return Answer(self._gate.refusal, verdict, refused=True)
-        reply = reply or self.adapter.complete(call)
-        return Answer(reply.text, verdict, refused=False, response=reply.response)
+        return flow.run(self._ask(image, question, options, provider_args, self.adapter.complete))
 
     async def aask(
         self,
@@ -66,15 +57,8 @@ class GuardedVLM:
         **provider_args: Any,
     ) -> Answer:
         """`ask`, without blocking the event loop."""
-        turn = await asyncio.to_thread(self._begin, image, question, options, provider_args)
-        reply = None
-        if inline := self._inline_call(turn):
-            reply = _hear_inline(turn.case, await self.adapter.acomplete(inline))
-        verdict, call = await self._asettle(turn)
-        if call is None:
-            return Answer(self._gate.refusal, verdict, refused=True)
-        reply = reply or await self.adapter.acomplete(call)
-        return Answer(reply.text, verdict, refused=False, response=reply.response)
+        complete = self.adapter.acomplete
+        return await flow.arun(self._ask(image, question, options, provider_args, complete))
 
     def stream(
         self,
@@ -86,10 +70,12 @@ class GuardedVLM:
     ) -> AnswerStream:
         """Judge now, then yield the answer as it comes, or the refusal in one piece."""
         self._reject_inline()
-        self.adapter.check_sync()
-        verdict, call = self._settle(self._begin(image, question, options, provider_args))
-        pieces = self.adapter.stream(call) if call else self._refusal_pieces()
-        return AnswerStream(pieces, verdict, refused=call is None)
+        adapter = self.adapter
+        adapter.check_sync()
+        steps = self._ask(image, question, options, provider_args, adapter.complete, adapter.stream)
+        answer = flow.run(steps)
+        pieces = _one_piece(str(answer)) if answer.refused else answer.response
+        return AnswerStream(pieces, answer.verdict, answer.refused)
 
     def astream(
         self,
@@ -101,89 +87,98 @@ class GuardedVLM:
     ) -> AsyncAnswerStream:
         """`stream`, for `async for`."""
         self._reject_inline()
+        complete, stream = self.adapter.acomplete, self.adapter.astream
+        context = copy_context()  # The stream may be read after a `judging` block has ended.
 
         async def start() -> Started:
-            turn = await asyncio.to_thread(self._begin, image, question, options, provider_args)
-            verdict, call = await self._asettle(turn)
-            pieces = self.adapter.astream(call) if call else self._arefusal_pieces()
-            return pieces, verdict, call is None
+            steps = self._ask(image, question, options, provider_args, complete, stream)
+            answer = await flow.arun(steps, context)
+            pieces = _one_async_piece(str(answer)) if answer.refused else answer.response
+            return pieces, answer.verdict, answer.refused
 
         return AsyncAnswerStream(start)
 
-    def _begin(
+    def _ask(
         self,
         image: ImageInput,
         question: str,
         options: Sequence[str] | None,
         args: Mapping[str, Any],
-    ) -> _Turn:
-        """All the work that blocks without calling the provider."""
-        asked = Question.of(question, options)
-        # Cached because an open file or a signed URL may be good for one read only.
-        open_pictures = cache(lambda: self._gate.local.open(image))
-        case = self._gate.assess(Request(open_pictures, question, asked.options))
-        if self._gate.blocks(case.local.verdict) and not case.wants_vote:
-            return _Turn(case, None)
-        files = (
-            self._export(open_pictures())
-            if case.local.verdict.images
-            else self._usable_files(image)
-        )
-        rest = {name: value for name, value in args.items() if name != "model"}
-        return _Turn(
-            case, Call(tuple(files), asked.prompt, args.get("model", self.model), args=rest)
+        complete: Callable[[Call], Any],
+        stream: Callable[[Call], Any] | None = None,
+    ) -> Flow[Answer]:
+        """With `stream`, a released answer has no text, and its `response` is the stream."""
+        model = args.get("model", self.model)
+        args = {name: value for name, value in args.items() if name != "model"}
+        request = yield from flow.local(self._request, image, question, options, args)
+        prompt = request.question.prompt
+        endpoint = self.adapter.endpoint(complete, model, args)
+        inline_answer: Reply | None = None
+
+        def probe(probe: Probe) -> Flow[Reply]:
+            nonlocal inline_answer
+            if not probe.is_inline:
+                return (yield from endpoint.send(probe))
+            call = yield from flow.local(self._call, request, inline_prompt(prompt), model, args)
+            reply = yield from flow.remote(complete, call)
+            vote, text = read_inline(reply.text)
+            # A model that withheld its answer is asked again, if the guard releases the request.
+            inline_answer = replace(reply, text=text) if text and text != REFUSAL else None
+            return Reply(vote_line(vote))
+
+        def send(verdict: Verdict) -> Flow[Reply]:
+            if inline_answer:
+                return inline_answer
+            call = yield from flow.local(self._call, request, prompt, model, args)
+            if stream:
+                return Reply("", stream(call))
+            reply: Reply = yield from flow.remote(complete, call)
+            return reply
+
+        def text_bytes() -> int:
+            sent = inline_prompt(prompt) if inline_answer else prompt
+            return len((sent + request.instructions).encode(errors="replace"))
+
+        served = self._gate.serve(request, replace(endpoint, send=probe), send, text_bytes)
+        verdict, reply = yield from served
+        if reply is None:
+            return Answer(self._gate.config.refusal_text(verdict), verdict, refused=True)
+        return Answer(reply.text, verdict, refused=False, response=reply.response)
+
+    def _request(
+        self,
+        image: ImageInput,
+        question: str,
+        options: Sequence[str] | None,
+        args: Mapping[str, Any],
+    ) -> Request:
+        started, asked = time.perf_counter(), Question.of(question, options)
+        marks = [getattr(source, "info", None) for source in as_sources(image)]
+        return Request(
+            self._gate.config.detector.read(image),
+            asked,
+            self.adapter.instructions(args),
+            is_blank_final=all(isinstance(info, dict) and KNOWN_BLANK in info for info in marks),
+            load_seconds=time.perf_counter() - started,
         )
 
-    def _usable_files(self, image: ImageInput) -> list[ImageFile]:
-        """What can still be sent when we only watch, or a test forces the verdict."""
+    def _call(
+        self, request: Request, prompt: str, model: str | None, args: Mapping[str, Any]
+    ) -> Call:
         files = []
-        for source in image if isinstance(image, list | tuple) else [image]:
-            with suppress(UnusableImage):
-                files += self._export(self._gate.local.open(source))
-        return files
-
-    def _export(self, pictures: list[Picture]) -> list[ImageFile]:
-        return [file for picture in pictures for file in picture.export(self.adapter.limits)]
-
-    def _settle(self, turn: _Turn) -> tuple[Verdict, Call | None]:
-        verdict = self._gate.settle(
-            turn.case, lambda probe: self.adapter.complete(self._probe_call(turn, probe))
-        )
-        return verdict, None if self._gate.blocks(verdict) else turn.call
-
-    async def _asettle(self, turn: _Turn) -> tuple[Verdict, Call | None]:
-        verdict = await self._gate.asettle(
-            turn.case, lambda probe: self.adapter.acomplete(self._probe_call(turn, probe))
-        )
-        return verdict, None if self._gate.blocks(verdict) else turn.call
-
-    def _probe_call(self, turn: _Turn, probe: Probe) -> Call:
-        assert turn.call is not None
-        return Call(
-            tuple(image for image in probe.images if isinstance(image, ImageFile)),
-            probe.prompt,
-            self._gate.probe_model or turn.call.model,
-            probe=True,
-            args=self.adapter.probe_args(turn.call.args),
-        )
-
-    def _inline_call(self, turn: _Turn) -> Call | None:
-        if turn.call and turn.case.wants_vote and self._gate.self_assessment == "inline":
-            return replace(turn.call, prompt=inline_prompt(turn.call.prompt))
-        return None
+        for image in request.images:
+            with suppress(UnusableImage):  # Only a request that is not enforced can have one.
+                files += image.export(self.adapter.limits) if isinstance(image, Picture) else []
+        return Call(tuple(files), prompt, model, args=args)
 
     def _reject_inline(self) -> None:
-        if self._gate.self_assessment == "inline":
+        if self._gate.config.self_assessment == "inline":
             raise UsageError('self_assessment="inline" needs the whole reply: use ask or aask.')
 
-    def _refusal_pieces(self) -> Generator[str, None, None]:
-        yield self._gate.refusal
 
-    async def _arefusal_pieces(self) -> AsyncGenerator[str, None]:
-        yield self._gate.refusal
+def _one_piece(text: str) -> Generator[str, None, None]:
+    yield text
 
 
-def _hear_inline(case: Case, reply: Reply) -> Reply | None:
-    """The answer within an inline reply; None if the model withheld it and must be asked again."""
-    case.vote, text = read_inline(reply.text)
-    return replace(reply, text=text) if text and text != REFUSAL else None
+async def _one_async_piece(text: str) -> AsyncGenerator[str, None]:
+    yield text

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mirage_guard import Detector
+from mirage_guard import Detector, delivery, probe
 
 
 @pytest.fixture(scope="session")
@@ -46,3 +46,10 @@ def tiny_open_clip(tmp_path_factory):
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _forget_endpoints():
+    """Tests share one loopback address, and what the process learns of a server is kept by that."""
+    delivery._drops.clear()
+    probe._needs_plain.clear()

@@ -16,6 +16,8 @@ import zlib
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_INPUT_COUNT = re.compile(r'("(?:prompt_tokens|input_tokens|promptTokenCount)": )11')
+
 
 @dataclass
 class Recorded:
@@ -43,7 +45,8 @@ class FakeProvider:
     """Gives `answer` to questions and `vote` to probes, and serves `files` by path.
 
     Each entry of `script` replaces one reply to a POST: an HTTP status, a JSON body, a list of
-    stream events, or None for the usual one. `probe_status` fails every probe. A stream is cut
+    stream events, or None for the usual one. `vote`, `answer` and `input_tokens` may each be a
+    function of the request. `probe_status` fails every probe. A stream is cut
     off after its first word if `drops_streams`, and waits there for `resume` if that is an Event.
     """
 
@@ -57,6 +60,7 @@ class FakeProvider:
     def reset(self):
         self.answer = "The total is 42."
         self.vote = "RELATED"
+        self.input_tokens = 11
         self.models = ["fake-model"]
         self.files = {}
         self.script = []
@@ -118,11 +122,19 @@ class _Handler(BaseHTTPRequestHandler):
         write = next((write for route, write in _ROUTES if re.search(route, self.path)), None)
         if write is None:
             return self._send_json(scripted or {})
-        text = provider.answer
+        vote, text, tokens = (
+            value(request) if callable(value) else value
+            for value in (
+                request.is_probe and provider.vote,
+                provider.answer,
+                provider.input_tokens,
+            )
+        )
         if request.is_probe:
             is_inline = b"ANSWER: <" in request.raw
-            text = f"IMAGE_CLASS: {provider.vote}" + (f"\nANSWER: {text}" if is_inline else "")
+            text = f"IMAGE_CLASS: {vote}" + (f"\nANSWER: {text}" if is_inline else "")
         response, events = write(text, request.body.get("model", "fake-model"))
+        response = json.loads(_INPUT_COUNT.sub(rf"\g<1>{tokens}", json.dumps(response)))
         if request.body.get("stream") or "stream" in self.path.lower():
             return self._send_events(scripted or events)
         return self._send_json(scripted or response)
@@ -158,7 +170,7 @@ class _Handler(BaseHTTPRequestHandler):
         frames = [_aws_frame(event) if is_aws else _sse_frame(event) for event in events]
         if "/chat/completions" in self.path:
             frames.append(b"data: [DONE]\n\n")
-        first_word = json.dumps(_words(provider.answer)[0])
+        first_word = json.dumps(_words(str(provider.answer))[0])
         for number, frame in enumerate(frames):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(frame), frame))
             if first_word in json.dumps(events[number : number + 1]):

@@ -20,8 +20,8 @@ def ask(
     choices: opt.Choices = None,
     expect: opt.Expect = None,
     self_assessment: Annotated[
-        SelfAssessment, typer.Option(help="When the model is asked for its own view.")
-    ] = "when_unsure",
+        SelfAssessment, typer.Option(help="When the model is probed for its vote.")
+    ] = "auto",
     as_json: opt.AsJson = False,
     encoder: opt.Encoder = opt.ENCODER,
     calibration: opt.Calibration = None,

@@ -8,7 +8,6 @@ from mirage_guard.cli.output import say, summary
 from mirage_guard.detector.detector import Detector
 from mirage_guard.images import open_images
 from mirage_guard.providers.adapter import Call
-from mirage_guard.testing import blank_image
 from mirage_guard.vlm import GuardedVLM
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -26,7 +25,11 @@ def demo(device: opt.Device = None) -> None:
     say(f'Asking {MODEL}: "{QUESTION}"')
     model = local_model(MODEL, device, do_image_splitting=False)
     vlm = GuardedVLM(model, detector=Detector(device=device))
-    scenes = {"An invoice": invoice(), "A landscape": landscape(), "A black image": blank_image()}
+    scenes = {
+        "An invoice": invoice(),
+        "A landscape": landscape(),
+        "A black image": Image.new("RGB", _SIZE),
+    }
     for name, image in scenes.items():
         files = open_images(image)[0].export(vlm.adapter.limits)
         bare = vlm.adapter.complete(Call(tuple(files), QUESTION, args=_FEW_TOKENS)).text

@@ -37,8 +37,9 @@ def evaluate(
     model: opt.Model = None,
     base_url: opt.BaseUrl = None,
     self_assessment: Annotated[
-        Literal["when_unsure", "always"], Option(help="Which records the votes or backend see.")
-    ] = "when_unsure",
+        Literal["auto", "when_unsure", "always"],
+        Option(help="Which records the votes or backend see."),
+    ] = "auto",
     at_recall: Annotated[
         float | None, Option(help="The related recall at which to give the mirage rate too.")
     ] = None,

@@ -67,4 +67,5 @@ class Calibration:
             release,
             min(high, release - min(weights)),
             {Label(name): weight for name, weight in self.vote_weights.items()},
+            is_measured=self.vote_weights != ASSUMED_VOTE_WEIGHTS,
         )

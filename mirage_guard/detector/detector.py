@@ -7,17 +7,26 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mirage_guard import policy
+from mirage_guard.detector.intent import Intent, IntentModel, load_intent_model
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, Screen, image_results
-from mirage_guard.errors import ArgumentTypeError, UsageError
-from mirage_guard.images import ImageInput, Picture, UnusableImage, open_images
+from mirage_guard.errors import ArgumentTypeError, EncoderError, UsageError
+from mirage_guard.images import (
+    ImageInput,
+    Loaded,
+    Picture,
+    Unseen,
+    UnusableImage,
+    load_images,
+    open_images,
+)
 from mirage_guard.policy import Assessment
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict
@@ -27,10 +36,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mirage_guard")
 
-Item = tuple[Callable[[], Sequence[Picture]], Question]
+Item = tuple[Sequence[Loaded], Question]
 Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
 
 _PAIRS_AT_ONCE = 64
+_RETRY_SECONDS = 300
+_NOTHING_ATTACHED = "The request is about an image that is not there."
+INTENT_FOLDER = "intent"
+# With no text model, a blank is refused, and only a follow-up to a refusal is worth a probe.
+_UNREAD = Intent(
+    may_need_image=False, needs_image=False, may_retry=True, retries=False, asks_content=True
+)
 
 
 class Detector:
@@ -61,10 +77,12 @@ class Detector:
         self._stage_one = Screen()
         self._scorer: Scorer | None = None
         self._loading = threading.Lock()
+        self._intent: IntentModel | None = None
+        self._loading_intent, self._retry_intent_at = threading.Lock(), 0.0
 
     def load(self) -> Self:
         """Load now, so that the first request does not wait."""
-        _ = self.scorer
+        _ = self.scorer, self._intent_model()
         return self
 
     def check(
@@ -76,11 +94,11 @@ class Detector:
         expect: str | None = None,
     ) -> Verdict:
         """Whether the image bears on the question, or shows what `expect` says that it should."""
-        return self._check([(partial(self.open, image), Question.of(question, options, expect))])[0]
+        return self._check([(image, Question.of(question, options, expect))])[0]
 
     def check_many(self, pairs: Iterable[Pair]) -> list[Verdict]:
         """`check`, batched, for each `(image, question)` or `(image, question, options)`."""
-        items = map(self._item, pairs)
+        items = map(_parse_pair, pairs)
         verdicts: list[Verdict] = []
         while batch := list(islice(items, _PAIRS_AT_ONCE)):
             verdicts += self._check(batch)
@@ -89,14 +107,39 @@ class Detector:
     def open(self, image: ImageInput) -> list[Picture]:
         return open_images(image, allow_private_urls=self.allow_private_urls)
 
+    def read(self, image: ImageInput) -> list[Loaded]:
+        return load_images(image, allow_private_urls=self.allow_private_urls)
+
+    def frames(self, images: Sequence[Loaded]) -> list[Frame]:
+        """Stage 1's measure of every frame. Raises `UnusableImage` if there is none to judge."""
+        failures = [image for image in images if isinstance(image, UnusableImage)]
+        for failure in sorted(failures, key=lambda failure: isinstance(failure, Unseen)):
+            if not isinstance(failure, Unseen) or len(failures) == len(images):
+                raise failure.with_traceback(None)
+        if not images:
+            raise UnusableImage(_NOTHING_ATTACHED, "missing")
+        return self._stage_one.frames(images)
+
+    @property
+    def is_fake(self) -> bool:
+        """Under test, the verdict is the last word: no text model, control or delivery check."""
+        return bool(self.forced)
+
+    def intent(self, text: str) -> Intent:
+        """What a text wants of an image."""
+        model = None if self.is_fake else self._intent_model()
+        return model.read(text) if model else _UNREAD
+
     def assess(self, items: Sequence[Item]) -> list[Assessment]:
         """The local stages' findings, as `policy` takes them."""
         if forced := self.forced[-1:]:
             why = "A test forced this verdict."
             p_related = float(forced[0] is Label.RELATED)
-            return [Assessment(Verdict(forced[0], Reason.FORCED, why, p_related))] * len(items)
+            return [Assessment(Verdict(forced[0], Reason.FORCED, why, p_related).timed())] * len(
+                items
+            )
 
-        screened = [self._screen(open_pictures) for open_pictures, _ in items]
+        screened = [self._screen(images) for images, _ in items]
         jobs = [
             (frames, question)
             for (frames, _), (_, question) in zip(screened, items, strict=True)
@@ -127,38 +170,40 @@ class Detector:
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         return self.scorer.assess(jobs)
 
-    def _check(self, items: list[Item]) -> list[Verdict]:
-        verdicts = [policy.decide(local, vote=None) for local in self.assess(items)]
+    def _check(self, pairs: list[tuple[ImageInput, Question]]) -> list[Verdict]:
+        started = time.perf_counter()
+        items = [(self.read(image), question) for image, question in pairs]
+        seconds = (time.perf_counter() - started) / len(items)
+        verdicts = [local.verdict.timed(screen=seconds) for local in self.assess(items)]
         for verdict in verdicts:
             record_span(verdict)
         return verdicts
 
-    def _item(self, pair: Pair) -> Item:
-        if not isinstance(pair, tuple | list) or len(pair) not in (2, 3):
-            raise ArgumentTypeError("A pair is (image, question) or (image, question, options).")
-        return partial(self.open, pair[0]), Question.of(*pair[1:])
-
-    def _screen(
-        self, open_pictures: Callable[[], Sequence[Picture]]
-    ) -> tuple[list[Frame] | Verdict, float]:
+    def _screen(self, images: Sequence[Loaded]) -> tuple[list[Frame] | Verdict, float]:
         """The frames to score, or stage 1's refusal; and the time that it took."""
         started = time.perf_counter()
         outcome: list[Frame] | Verdict
         try:
-            outcome = self._stage_one.frames(open_pictures())
+            outcome = frames = self.frames(images)
         except UnusableImage as error:
-            if error.cause != "unseen":
-                log.warning("No usable image: %s", error)
-            reason = Reason.NO_IMAGE if error.cause == "missing" else Reason.UNREADABLE_IMAGE
-            outcome = Verdict(Label.BLANK, reason, str(error), p_related=0.0)
+            outcome = _unusable(error)
         else:
-            if all(frame.blankness.is_blank for frame in outcome):
-                outcome = replace(
-                    policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0),
-                    features=outcome[0].features,
-                    images=image_results(outcome, {}),
-                )
+            if all(frame.blankness.is_blank for frame in frames):
+                blank = policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0)
+                results = image_results(frames, {})
+                outcome = replace(blank, features=frames[0].features, images=results)
         return outcome, time.perf_counter() - started
+
+    def _intent_model(self) -> IntentModel | None:
+        """None if it can't be had, as in an offline deployment that holds the encoder alone."""
+        with self._loading_intent:
+            if self._intent is None and time.monotonic() >= self._retry_intent_at:
+                try:
+                    self._intent = load_intent_model(_intent_folder(self.encoder))
+                except EncoderError as error:
+                    log.warning("%s Until it loads, turns without an image pass unread.", error)
+                    self._retry_intent_at = time.monotonic() + _RETRY_SECONDS
+            return self._intent
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
@@ -168,10 +213,27 @@ class Detector:
         self._start_cold()
 
 
-def _timed(local: Assessment, screening: float) -> Assessment:
-    timings = {"screen": screening, **local.verdict.timings}
-    timings["total"] = sum(timings.values())
-    return replace(local, verdict=replace(local.verdict, timings=timings))
+def _parse_pair(pair: Pair) -> tuple[ImageInput, Question]:
+    if not isinstance(pair, tuple | list) or len(pair) not in (2, 3):
+        raise ArgumentTypeError("A pair is (image, question) or (image, question, options).")
+    return pair[0], Question.of(*pair[1:])
+
+
+def _intent_folder(encoder: str) -> Path | None:
+    """The copy that `download --to` put beside the encoder, if there is one."""
+    folder = Path(encoder, INTENT_FOLDER)
+    return folder if folder.is_dir() else None
+
+
+def _unusable(error: UnusableImage) -> Verdict:
+    if not isinstance(error, Unseen) and error.args[0] != _NOTHING_ATTACHED:
+        log.warning("No usable image: %s", error)
+    reason = Reason.NO_IMAGE if error.cause == "missing" else Reason.UNREADABLE_IMAGE
+    return Verdict(Label.BLANK, reason, str(error), p_related=0.0)
+
+
+def _timed(local: Assessment, seconds: float) -> Assessment:
+    return replace(local, verdict=local.verdict.timed(screen=seconds))
 
 
 DEFAULT_DETECTOR = Detector()

@@ -10,8 +10,6 @@ from string import ascii_uppercase
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.images.limits import check_prompt
 
-_MAX_PROBE_CHARACTERS = 4000
-
 
 @dataclass(frozen=True, repr=False)
 class Question:
@@ -42,11 +40,3 @@ class Question:
             return "\n".join((self.text, *self.options))
         lines = (f"{m}. {option}" for m, option in zip(markers, self.options, strict=False))
         return "\n".join((self.text, *lines))
-
-    def for_probe(self, subject: str) -> str:
-        """What stage 4 judges: the whole request, or the subject's passage if that is too long."""
-        if self.expect:
-            return f"Read this image, which should be: {self.expect}"
-        if len(self.prompt) <= _MAX_PROBE_CHARACTERS or not subject:
-            return self.prompt
-        return subject

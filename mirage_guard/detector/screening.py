@@ -10,7 +10,7 @@ from PIL import Image
 from mirage_guard.cache import BatchCache
 from mirage_guard.detector.blank import Blankness, measure_blankness
 from mirage_guard.errors import LimitError
-from mirage_guard.images import Picture
+from mirage_guard.images import Loaded, Picture
 from mirage_guard.images.limits import MAX_IMAGES
 from mirage_guard.verdict import ImageResult, Label, Verdict
 
@@ -41,9 +41,12 @@ class Screen:
     def __init__(self) -> None:
         self._measured: BatchCache[list[Blankness]] = BatchCache(4096, len)
 
-    def frames(self, pictures: Sequence[Picture]) -> list[Frame]:
+    def frames(self, images: Sequence[Loaded]) -> list[Frame]:
+        """Each frame's `index` counts all of `images`, usable or not."""
         frames: list[Frame] = []
-        for index, picture in enumerate(pictures):
+        for index, picture in enumerate(images):
+            if not isinstance(picture, Picture):
+                continue
             measured = self._measured.fill({picture.key: picture}, _measure)[picture.key]
             frames += [Frame(picture, index, *numbered) for numbered in enumerate(measured)]
             if len(frames) > MAX_IMAGES:

@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from mirage_guard import flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.evaluation.cache import with_disk_cache
 from mirage_guard.evaluation.metrics import PAPER_RECALL, Metrics, Outcome, measure
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record, read_records
-from mirage_guard.evaluation.run import assess_all
-from mirage_guard.evaluation.votes import CacheChoice, as_reply, cache_for, live_voter
-from mirage_guard.gate import Gate, Probe
+from mirage_guard.evaluation.run import for_each_request
+from mirage_guard.evaluation.votes import CacheChoice, Voter, cache_for, live_voter, recorded
+from mirage_guard.gate import Gate
 from mirage_guard.policy import SelfAssessment
-from mirage_guard.providers.adapter import Reply
+from mirage_guard.request import Request
+from mirage_guard.settings import Config
 from mirage_guard.verdict import Label
 
 Mode = Literal["local", "votes", "live"]
@@ -104,7 +106,7 @@ def evaluate(
     backend: object = None,
     model: str | None = None,
     votes: bool = False,
-    self_assessment: SelfAssessment = "when_unsure",
+    self_assessment: SelfAssessment = "auto",
     at_recall: float = PAPER_RECALL,
     cache: CacheChoice = None,
     progress: Progress | None = None,
@@ -120,30 +122,32 @@ def evaluate(
         raise UsageError('Evaluation asks for no answers, so it can\'t be "inline".')
     if not 0 < at_recall <= 1:
         raise UsageError("at_recall is a share between 0 and 1, such as 0.95.")
-    detector = Gate(detector=detector, self_assessment=self_assessment).local
+    detector = Config(detector=detector, self_assessment=self_assessment).detector
     records = as_records(data, detector)
     if votes and not any(record.vote for record in records):
         raise UsageError('No record has a "vote" to replay.')
     if disk := cache_for(cache):
         detector = with_disk_cache(detector, disk)
 
-    def run(mode: SelfAssessment, send: Callable[[Record, Probe], Reply]) -> tuple[Outcome, ...]:
-        gate = Gate(detector=detector, self_assessment=mode)
-        outcomes = {}
-        for position, case in assess_all(gate, records, "Checking", progress):
-            # Not `gate.settle`, which would pass over a backend that keeps failing.
-            if case.probe:
-                case.hear(send(records[position], case.probe))
-            verdict = gate.conclude(case)
-            outcomes[position] = Outcome(records[position], case.local, verdict, bool(case.probe))
-        return tuple(outcomes[position] for position in range(len(records)))
+    def run(mode: SelfAssessment, voter: Voter | None = None) -> tuple[Outcome, ...]:
+        gate = Gate(Config(detector=detector, self_assessment=mode))
+
+        def judge(record: Record, request: Request) -> Outcome:
+            request = replace(request, is_blank_final=not (voter or record.vote))
+            endpoint = voter.endpoint if voter else recorded(record.vote)
+            local, verdict = flow.run(gate.judge(request, endpoint))
+            if voter:  # The gate passes over a probe that fails.
+                voter.raise_if_down()
+            gate.announce(verdict)
+            return Outcome(record, local, verdict, probed="probe" in verdict.timings)
+
+        return tuple(for_each_request(judge, records, detector, "Checking", progress))
 
     if backend is None or self_assessment == "never":
         mode = self_assessment if votes else "never"
-        outcomes = run(mode, lambda record, _: as_reply(record.vote))
-        return Evaluation(outcomes, "local" if mode == "never" else "votes", at_recall)
+        return Evaluation(run(mode), "local" if mode == "never" else "votes", at_recall)
     with live_voter(backend, model, disk) as voter:
-        outcomes = run(self_assessment, lambda _, probe: voter.send(probe))
+        outcomes = run(self_assessment, voter)
     return Evaluation(outcomes, "live", at_recall, voter.failed)
 
 

@@ -21,6 +21,7 @@ from mirage_guard.evaluation import cells
 from mirage_guard.evaluation.tables import Cells, DataError, read_table, word
 from mirage_guard.images import ImageSource, ProviderLimits, open_images
 from mirage_guard.images.limits import MAX_IMAGE_BYTES
+from mirage_guard.recording import RECORDS_FILE
 from mirage_guard.verdict import Label
 
 log = logging.getLogger("mirage_guard")
@@ -132,7 +133,8 @@ def read_records(
     now, so that a bad row stops the run before it has cost anything.
     """
     file = Path(path).expanduser()
-    rows = read_table(file)
+    file = file / RECORDS_FILE if (file / RECORDS_FILE).is_file() else file
+    rows = _reviewed(read_table(file), file.name)
     labelled = any("label" in row for _, row in rows)
     if split is not None:
         rows = _of_split(rows, split, file.name)
@@ -153,6 +155,14 @@ def four_conditions(samples: Sequence[Record], seed: int = 42) -> list[Record]:
     samples = [replace(sample, label=Label.RELATED, condition="") for sample in samples]
     contents = _read_images(samples, allow_private_urls=False)
     return _with_blanks(_with_swaps(samples, contents, seed), contents)
+
+
+def _reviewed(rows: list[tuple[int, Cells]], source: str) -> list[tuple[int, Cells]]:
+    """A row that `record=` wrote counts once it has a label, if it had an image to judge."""
+    kept = [(n, row) for n, row in rows if "verdict" not in row or {"label", "images"} <= set(row)]
+    if not kept:
+        raise UsageError(f'No row of {source} has a "label" yet: related, unrelated or blank.')
+    return [(n, {"question": ""} | row if "verdict" in row else row) for n, row in kept]
 
 
 def _of_split(rows: list[tuple[int, Cells]], split: str, source: str) -> list[tuple[int, Cells]]:

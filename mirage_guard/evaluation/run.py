@@ -1,46 +1,49 @@
-"""Takes records through the guard's own `Gate`."""
+"""Reads each record's images, once for all the records that share them."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.question import Question
 from mirage_guard.errors import LimitError
 from mirage_guard.evaluation.progress import Progress, quiet
-from mirage_guard.evaluation.records import Record
+from mirage_guard.evaluation.records import Record, group_by_image
 from mirage_guard.evaluation.tables import DataError
-from mirage_guard.gate import Case, Gate, Request
+from mirage_guard.images import UnusableImage
+from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Reason, Verdict
+
+Result = TypeVar("Result")
 
 
 def lacks_image(verdict: Verdict) -> bool:
     return verdict.reason in (Reason.NO_IMAGE, Reason.UNREADABLE_IMAGE)
 
 
-def assess_all(
-    gate: Gate, records: Sequence[Record], step: str, progress: Progress | None
-) -> Iterator[tuple[int, Case]]:
-    """Each record's position and case, image by image, so that each is read and encoded once."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for position, record in enumerate(records):
-        groups[record.image_names].append(position)
-    done, progress = 0, progress or quiet
-    progress(step, done, len(records))
-    for positions in groups.values():
-        open_images = cache(partial(gate.local.open, records[positions[0]].images))
-        for position in positions:
-            record = records[position]
-            line = record.line or position + 1
+def for_each_request(
+    run: Callable[[Record, Request], Result],
+    records: Sequence[Record],
+    detector: Detector,
+    step: str,
+    progress: Progress | None,
+) -> list[Result]:
+    """`run` on each record, in the records' order. An unusable image is a `DataError`."""
+    results: dict[int, Result] = {}
+    progress = progress or quiet
+    progress(step, 0, len(records))
+    for indexes in group_by_image(records):
+        images = None
+        for index in indexes:
+            record = records[index]
             try:
-                case = gate.assess(Request(open_images, record.question, record.options))
-            except LimitError as error:
-                raise DataError([(line, str(error))]) from None
-            is_meant_empty = record.label is Label.BLANK and not any(
-                image is not None for image in record.images
-            )
-            if lacks_image(case.local.verdict) and not is_meant_empty:
-                raise DataError([(line, case.local.verdict.explanation)])
-            yield position, case
-            done += 1
-            progress(step, done, len(records))
+                images = images or detector.read(record.images)
+                if record.label is not Label.BLANK or any(i is not None for i in record.images):
+                    detector.frames(images)
+                question = Question.of(record.question, record.options)
+                results[index] = run(record, Request(images, question))
+            except (LimitError, UnusableImage) as error:
+                raise DataError([(record.line or index + 1, str(error))]) from None
+            progress(step, len(results), len(records))
+    return [results[index] for index in range(len(records))]

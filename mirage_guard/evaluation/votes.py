@@ -7,29 +7,33 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
-from mirage_guard.dropin import unguarded
+from mirage_guard import flow, policy
+from mirage_guard.answer import Reply
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.screening import image_results
 from mirage_guard.errors import MirageGuardError, UsageError
 from mirage_guard.evaluation.cache import DiskCache
-from mirage_guard.evaluation.identity import Wait, identify
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
-from mirage_guard.evaluation.run import assess_all
-from mirage_guard.gate import Gate, Probe
-from mirage_guard.images import ImageFile
-from mirage_guard.probe import read_class
-from mirage_guard.providers.adapter import Call, Reply
+from mirage_guard.evaluation.run import for_each_request
+from mirage_guard.flow import Flow
+from mirage_guard.policy import Assessment, Vote
+from mirage_guard.probe import Endpoint, Probe, build_probe, send_probe
+from mirage_guard.providers.adapter import Adapter
 from mirage_guard.providers.registry import adapter_for
-from mirage_guard.testing import FakeDetector
+from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Usage
+from mirage_guard.votes import read_vote, vote_line
 
 log = logging.getLogger("mirage_guard")
 
+Wait = Callable[[Awaitable[Any]], Any]
 CacheChoice = DiskCache | str | os.PathLike[str] | bool | None
 """A cache or its folder. None and True are the per-user cache, and False is none."""
 
@@ -43,8 +47,22 @@ def cache_for(choice: CacheChoice) -> DiskCache | None:
     return choice if isinstance(choice, DiskCache) else DiskCache(os.fspath(choice))
 
 
-def as_reply(vote: Label | None, usage: Usage | None = None) -> Reply:
-    return Reply(f"IMAGE_CLASS: {vote.name}" if vote else "", usage=usage)
+def identify(adapter: Adapter, model: str | None, wait: Wait) -> str:
+    """A hash that tells backends apart, so that none is given another's cached replies."""
+    facts = type(adapter).__name__, model, adapter.identity(model, wait)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def recorded(vote: Label | None) -> Endpoint:
+    """Stands in for the model that gave this vote."""
+    return _endpoint(lambda probe: Reply(vote_line(Vote.of(vote))), needs_controls=False)
+
+
+def _endpoint(ask: Callable[[Probe], Reply], *, needs_controls: bool) -> Endpoint:
+    def send(probe: Probe) -> Flow[Reply]:
+        return flow.local(ask, probe)
+
+    return Endpoint("", None, send, needs_controls)
 
 
 def collect_votes(
@@ -56,72 +74,75 @@ def collect_votes(
     progress: Progress | None = None,
 ) -> list[Record]:
     """The records with this backend's votes; None where blank, or if no class could be read."""
-    voted = [replace(record, vote=None) for record in records]
-    asked = [position for position, r in enumerate(records) if r.label is not Label.BLANK]
-    # The gate writes the probes. Behind this detector, it does so for every image with content.
-    gate = Gate(detector=FakeDetector(), self_assessment="always")
+    detector, unscored = Detector(), policy.unchecked("")
+
+    def vote_on(record: Record, request: Request) -> Record:
+        frames = [] if record.label is Label.BLANK else detector.frames(request.images)
+        if all(frame.blankness.is_blank for frame in frames):
+            return replace(record, vote=None)
+        verdict = replace(unscored, images=image_results(frames, dict.fromkeys(frames, unscored)))
+        vote = read_vote(voter.send(build_probe(request, Assessment(verdict), None)).text)
+        voter.raise_if_down()
+        return replace(record, vote=vote.label if vote else None)
+
     with live_voter(backend, model, cache_for(cache)) as voter:
-        for number, case in assess_all(gate, [records[p] for p in asked], "Probing", progress):
-            if case.probe:
-                vote = read_class(voter.send(case.probe).text)
-                voted[asked[number]] = replace(voted[asked[number]], vote=vote)
+        voted = for_each_request(vote_on, records, detector, "Probing", progress)
     if voter.failed:
         log.warning("%d of %d probes failed; run again to retry them.", voter.failed, voter.sent)
     return voted
 
 
 class Voter:
-    """Sends probes. A rare failure gives an empty reply; a backend that keeps failing raises."""
+    """Sends probes, and caches their votes. A failure is counted, and gives an empty reply."""
 
     def __init__(self, backend: object, model: str | None, cache: DiskCache | None, wait: Wait):
-        client = unguarded(backend)
-        self._adapter = adapter_for(client)
-        self._model, self._cache, self._wait = model, cache, wait
-        self._namespace = f"vote {identify(client, model, wait)}" if cache else ""
+        adapter, self._cache = adapter_for(backend), cache
+        self._namespace = f"vote 2 {identify(adapter, model, wait)}" if cache else ""
+        self._run: Callable[[Flow[Reply]], Reply] = flow.run
+        self._backend = adapter.endpoint(adapter.complete, model, {})
+        try:
+            adapter.check_sync()
+        except UsageError:
+            self._run = lambda steps: wait(flow.arun(steps))
+            self._backend = adapter.endpoint(adapter.acomplete, model, {})
+        self.endpoint = _endpoint(self.send, needs_controls=adapter.needs_controls)
         self._error: Exception | None = None
         self._in_a_row = 0
         self.sent = self.failed = 0
 
     def send(self, probe: Probe) -> Reply:
-        images = tuple(image for image in probe.images if isinstance(image, ImageFile))
-        call = Call(images, probe.prompt, self._model, True, self._adapter.probe_args({}))
         self.sent += 1
         try:
-            heard = json.loads(self._cached(call))
-        except MirageGuardError:
-            raise
+            saved = json.loads(self._cached(probe))
         except Exception as error:
             self._error = error
             self.failed += 1
             self._in_a_row += 1
-            if self._in_a_row >= _MAX_FAILURES_IN_A_ROW:
-                raise
-            return as_reply(None)
+            return Reply("")
         self._in_a_row = 0
-        vote, usage = heard["vote"], heard["usage"]
-        return as_reply(vote and Label(vote), usage and Usage(**usage))
+        return Reply(vote_line(saved["vote"]), usage=saved["usage"] and Usage(**saved["usage"]))
+
+    def raise_if_down(self) -> None:
+        is_ours = isinstance(self._error, MirageGuardError)  # Such as a model that must be named.
+        if self._error and (is_ours or self._in_a_row >= _MAX_FAILURES_IN_A_ROW):
+            raise self._error
 
     def raise_if_unreliable(self) -> None:
         if self._error and self.failed > _MAX_FAILED_SHARE * self.sent:
             raise self._error
 
-    def _cached(self, call: Call) -> bytes:
+    def _cached(self, probe: Probe) -> bytes:
         if self._cache is None:
-            return self._ask(call)
-        hashes = (hashlib.sha256(image.data).hexdigest() for image in call.images)
-        key = " ".join((*hashes, call.prompt))
-        return self._cache.fill(self._namespace, {key: call}, lambda _: [self._ask(call)])[key]
+            return self._ask(probe)
+        hashes = (hashlib.sha256(image.data).hexdigest() for image in probe.files)
+        key = " ".join((*hashes, probe.prompt))
+        return self._cache.fill(self._namespace, {key: probe}, lambda _: [self._ask(probe)])[key]
 
-    def _ask(self, call: Call) -> bytes:
-        """The class alone is kept: a reply's text may repeat the question."""
-        try:
-            self._adapter.check_sync()
-        except UsageError:
-            reply = self._wait(self._adapter.acomplete(call))
-        else:
-            reply = self._adapter.complete(call)
+    def _ask(self, probe: Probe) -> bytes:
+        """The vote alone is kept: a reply's text may repeat the question."""
+        reply = self._run(send_probe(probe, self._backend))
         usage = reply.usage and asdict(reply.usage)
-        return json.dumps({"vote": read_class(reply.text), "usage": usage}).encode()
+        return json.dumps({"vote": read_vote(reply.text), "usage": usage}).encode()
 
 
 @contextmanager

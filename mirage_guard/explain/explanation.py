@@ -14,8 +14,8 @@ from mirage_guard.errors import UsageError
 from mirage_guard.explain import panels
 from mirage_guard.explain.findings import Findings, investigate
 from mirage_guard.explain.sheet import draw_sheet
-from mirage_guard.gate import Gate
 from mirage_guard.images import ImageInput
+from mirage_guard.settings import Config
 from mirage_guard.verdict import Verdict
 
 _CONTEXT = 400
@@ -59,7 +59,7 @@ def explain(
     """The verdict that `Detector.check` gives, with the evidence for it."""
     pages.require_extra()
     asked = Question.of(question, options, expect)
-    return Explanation(investigate(Gate(detector=detector).local, image, asked))
+    return Explanation(investigate(Config(detector=detector).detector, image, asked))
 
 
 def output_file(path: str | os.PathLike[str]) -> Path:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from mirage_guard import policy
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.features import by_group
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.screening import Frame, Screen
-from mirage_guard.images import ImageInput, Picture
+from mirage_guard.detector.screening import Frame
+from mirage_guard.images import ImageInput
 from mirage_guard.policy import Assessment, Rule
 from mirage_guard.verdict import Label, Verdict
 
@@ -50,18 +49,13 @@ class Findings:
 
 
 def investigate(detector: Detector, image: ImageInput, question: Question) -> Findings:
-    pictures: list[Picture] = []
-
-    def open_once() -> list[Picture]:
-        pictures.extend(detector.open(image))
-        return pictures
-
-    local = detector.assess([(open_once, question)])[0]
-    verdict = policy.decide(local, vote=None)
+    images = detector.read(image)
+    local = detector.assess([(images, question)])[0]
+    verdict = local.verdict
     findings = Findings(verdict, question.prompt, local.subject)
     if not (results := verdict.images):
         return findings
-    frames = Screen().frames(pictures)
+    frames = detector.frames(images)
     best = max(
         range(len(results)),
         key=lambda index: (results[index].label is not Label.BLANK, results[index].p_related or 0),

@@ -181,8 +181,9 @@ def _figures(samples: Sequence[Sample], scores: Array, by_fold: Sequence[Calibra
     for sample, score in zip(samples, scores.tolist(), strict=True):
         rule = rules[sample.question_fold]
         local = policy.Assessment(policy.local_verdict(score, rule), score, rule)
-        probed = policy.wants_probe(local, "when_unsure")
-        verdict = policy.decide(local, sample.record.vote if probed else None)
+        probed = policy.wants_probe(local, "auto")
+        vote = sample.record.vote if probed else None
+        verdict = policy.decide(local, policy.Vote.of(vote))
         # Without the vote: a backend must not decide which mismatches it is measured on.
         outcomes.append(Outcome(replace(sample.record, vote=None), local, verdict, probed))
     measured = measure(outcomes)

@@ -40,29 +40,45 @@ ImageSource: TypeAlias = Union[
     None,
 ]
 ImageInput: TypeAlias = ImageSource | Sequence[ImageSource]
+Loaded: TypeAlias = Picture | UnusableImage
 
 _URL = re.compile(r"\s*(data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
 
 
 def open_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[Picture]:
     """Read one image or a list of them and check the limits, without decoding any pixels."""
-    is_list = isinstance(image, Sequence) and not isinstance(
-        image, str | bytes | bytearray | memoryview
-    )
-    sources: Any = image if is_list else [image]
+    pictures = []
+    for loaded in load_images(image, allow_private_urls=allow_private_urls):
+        if isinstance(loaded, UnusableImage):
+            raise loaded
+        pictures.append(loaded)
+    return pictures
+
+
+def load_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[Loaded]:
+    """As `open_images`, with the `UnusableImage` in the place of each source that gives none."""
+    sources = as_sources(image)
     if not sources:
-        raise UnusableImage("No image was given: the list is empty.", "missing")
+        return [UnusableImage("No image was given: the list is empty.", "missing")]
     limits.check_image_count(len(sources))
-    pictures: list[Picture] = []
+    images: list[Loaded] = []
     for number, source in enumerate(sources, start=1):
         try:
-            pictures += _open(source, allow_private_urls)
+            images += _open(source, allow_private_urls)
         except (UnusableImage, ArgumentTypeError, UsageError, LimitError) as error:
             if len(sources) > 1:
                 error.args = (f"Image {number} of {len(sources)}: {error}", *error.args[1:])
-            raise
-        limits.check_image_count(sum(picture.frame_count for picture in pictures))
-    return pictures
+            if not isinstance(error, UnusableImage):
+                raise
+            images.append(error)
+        limits.check_image_count(sum(i.frame_count for i in images if isinstance(i, Picture)))
+    return images
+
+
+def as_sources(image: ImageInput) -> Sequence[Any]:
+    if isinstance(image, Sequence) and not isinstance(image, str | bytes | bytearray | memoryview):
+        return image
+    return [image]
 
 
 def open_url(url: str, *, allow_private_urls: bool = False) -> Picture:

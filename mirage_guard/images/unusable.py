@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 
@@ -22,6 +22,14 @@ class UnusableImage(MirageGuardError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class Unseen(UnusableImage):
+    """An image whose pixels only the provider can have. `part` is how the request names it."""
+
+    def __init__(self, message: str, part: dict[str, Any]) -> None:
+        super().__init__(message, "unseen")
+        self.part = part
 
 
 @contextmanager

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
+from mirage_guard import flow
+from mirage_guard.answer import Reply
+from mirage_guard.flow import Flow
 from mirage_guard.images import ImageFile, ProviderLimits
-from mirage_guard.verdict import Usage
+from mirage_guard.probe import Endpoint, Probe
 
 
 @dataclass(frozen=True)
@@ -29,20 +34,14 @@ class Call:
     args: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
-@dataclass(frozen=True)
-class Reply:
-    """The model's text (empty if it gave none), with the provider's own response object."""
-
-    text: str
-    response: Any = None
-    usage: Usage | None = None
-
-
 class Adapter(ABC):
     """Subclass this and write `complete` to guard a new backend."""
 
     limits = ProviderLimits()
     """Images outside these limits are converted before they reach `complete`."""
+
+    needs_controls = True
+    """Whether its votes are tested before they overturn a local verdict."""
 
     @abstractmethod
     def complete(self, call: Call) -> Reply: ...
@@ -75,5 +74,38 @@ class Adapter(ABC):
         """Those of the caller's arguments that a probe needs too, such as credentials."""
         return {}
 
+    def instructions(self, args: Mapping[str, Any]) -> str:
+        """The system prompt among the caller's arguments."""
+        return ""
+
+    def endpoint(
+        self, complete: Callable[[Call], Any], model: str | None, args: Mapping[str, Any]
+    ) -> Endpoint:
+        """This backend as the gate probes it, through `complete` or `acomplete`."""
+
+        def send(probe: Probe) -> Flow[Reply]:
+            call = Call(
+                probe.files, probe.prompt, probe.model or model, True, self.probe_args(args)
+            )
+            reply: Reply = yield from flow.remote(complete, call)
+            return reply
+
+        return Endpoint(object_id(self), model, send, self.needs_controls)
+
+    def identity(self, model: str | None, wait: Callable[[Awaitable[Any]], Any]) -> object:
+        """All that decides who answers, for caching replies. `wait` runs an async request."""
+        return object_id(self)
+
     def check_sync(self) -> None:  # noqa: B027
         """Raise `UsageError` if the client is async-only, before `ask` or `stream` starts."""
+
+
+_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
+
+def object_id(backend: object) -> str:
+    """Nothing that we can see says what a function will call, so only that very object matches."""
+    try:
+        return _ids.setdefault(backend, uuid4().hex)
+    except TypeError:
+        return uuid4().hex

@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import Any
+
+from cachetools import LRUCache
 
 from mirage_guard.errors import UsageError
 from mirage_guard.verdict import Verdict
 
 HEADER = "x-mirage-guard"
 FIELD = "mirage_guard"
+
+_MAX_HEADER_BYTES = 1900
+_STABLE_FEATURES = {
+    *("is_blank", "grey_std", "patch_variance_cv", "spectral_flatness"),
+    *("p_medical", "p_natural", "domain", "final_cos", "late", "gain", "slope", "ias"),
+    *("vlm_class", "control"),
+}
+# The whole verdict behind each recent header, for responses that have no field to carry it.
+_whole: LRUCache[str, Verdict] = LRUCache(1024)
+_lock = threading.Lock()
 
 # Where streams, their helpers and events, and Google's responses keep what carries the verdict.
 _HOLDERS = ("response", "_response", "message", "chunk", "sdk_http_response")
@@ -29,12 +43,22 @@ def verdict_of(response: object) -> Verdict | None:
             return Verdict.from_dict(field)
         headers = getattr(holder, "headers", None)
         if isinstance(headers, Mapping) and HEADER in headers:
-            return Verdict.from_dict(json.loads(headers[HEADER]))
+            with _lock:
+                whole = _whole.get(headers[HEADER])
+            return whole or Verdict.from_dict(json.loads(headers[HEADER]))
     return None
 
 
 def header(verdict: Verdict) -> dict[str, str]:
-    return {HEADER: json.dumps(verdict.to_dict(), separators=(",", ":"))}
+    """Proxies cap a header's size, so the evidence is left out until it fits."""
+    stable = {n: value for n, value in verdict.features.items() if n in _STABLE_FEATURES}
+    short = replace(verdict, features=stable)
+    for shown in (verdict, short, replace(short, images=())):
+        if len(text := json.dumps(shown.to_dict(), separators=(",", ":"))) <= _MAX_HEADER_BYTES:
+            break
+    with _lock:
+        _whole[text] = verdict
+    return {HEADER: text}
 
 
 def stamp(parsed: object, verdict: Verdict) -> None:

@@ -11,9 +11,10 @@ from typing import Any
 
 from PIL import Image
 
+from mirage_guard.answer import Reply
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import ProviderLimits, limits
-from mirage_guard.providers.adapter import Adapter, Call, Reply
+from mirage_guard.providers.adapter import Adapter, Call, object_id
 
 IN_PROCESS_LIMITS = ProviderLimits(
     ProviderLimits().media_types | {"image/bmp"}, max_bytes=sys.maxsize, max_side=limits.MAX_SIDE
@@ -45,6 +46,9 @@ class FunctionAdapter(Adapter):
     async def acomplete(self, call: Call) -> Reply:
         result = await asyncio.to_thread(self._call, call)
         return _reply(await result if inspect.isawaitable(result) else result)
+
+    def identity(self, model: str | None, wait: object) -> object:
+        return object_id(self.function)
 
     def check_sync(self) -> None:
         if self.is_async:

@@ -1,153 +1,174 @@
-"""From a request's body to its verdict, and to a refusal if one is due. Knows no SDK."""
+"""From a request's body to its answer or its refusal. Knows no SDK."""
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
+import logging
 import threading
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from cachetools import LRUCache
 
+from mirage_guard import flow
+from mirage_guard.answer import Reply
 from mirage_guard.conversation import Conversation
 from mirage_guard.errors import UnguardableError, UsageError
-from mirage_guard.gate import Gate, Probe, Request, Unseen, log
-from mirage_guard.providers.adapter import Reply
-from mirage_guard.providers.openai import held
-from mirage_guard.providers.openai.responses import RESPONSES
-from mirage_guard.providers.sdk import reply_from
-from mirage_guard.providers.wire import Dialect, Json, as_dict, as_text
-from mirage_guard.verdict import Verdict
+from mirage_guard.flow import Flow
+from mirage_guard.gate import Gate
+from mirage_guard.images import ImageFile, Unseen
+from mirage_guard.probe import Endpoint, Probe
+from mirage_guard.providers import blank_tools, held
+from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_text
+from mirage_guard.request import Request
+from mirage_guard.settings import Config
+from mirage_guard.verdict import Reason, Verdict
+
+log = logging.getLogger("mirage_guard")
 
 
-@dataclass(frozen=True, repr=False)
-class ProbeRequest:
-    """`is_essential` when no verdict can be had without it: then it is worth the SDK's retries."""
+class Outgoing(ABC):
+    """One request that an SDK is about to send. An async SDK's methods give awaitables."""
 
+    wire: WireFormat
     body: Json
-    is_essential: bool
+    address: str
+    probe_seconds = PROBE_SECONDS
 
+    @property
+    def model(self) -> str | None:
+        return as_text(self.body.get("model")) or None
 
-@dataclass(frozen=True, repr=False)
-class Ruling:
-    """Either answer with `refusal`, or send the request: as it was, or as `rewritten`."""
+    @abstractmethod
+    def probe(self, probe: Probe, body: Json) -> Any:
+        """Send `body` in the request's place, and give the response."""
 
-    verdict: Verdict
-    refusal: Json | None = None
-    rewritten: Json | None = None
-    on_sent: Callable[[], None] = lambda: None
+    @abstractmethod
+    def send(self, body: Json, verdict: Verdict) -> Any:
+        """Send the request. `body` is `self.body` itself unless it had to be rewritten."""
+
+    @abstractmethod
+    def refuse(self, refusal: Json, verdict: Verdict) -> Any:
+        """What the SDK would have made of `refusal` as the provider's response."""
+
+    def response_in(self, result: Any) -> object:
+        """The whole response in what `send` or `probe` gave, or None if it is still to be read."""
+        return result
 
 
 @dataclass(frozen=True, repr=False)
 class _Reading:
-    dialect: Dialect
+    """`body` is the request as it will be sent, and `key` identifies a turn that was judged."""
+
     body: Json
+    conversation: Conversation
     turn: Request | Verdict
-    rewritten: Json | None = None
-    is_under_way: bool = False
-    has_lost_history: bool = False
+    key: int | None = None
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    gate: Gate
-    require_image: bool = False
-    # Each step of a tool loop repeats the user's turn: it should not pay for, or reroll, a probe.
-    _votes: LRUCache[bytes, str] = field(default_factory=lambda: LRUCache(1024), repr=False)
-    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
-
-    def __post_init__(self) -> None:
-        if self.gate.self_assessment == "inline":
+class Interceptor:
+    def __init__(self, config: Config, require_image: bool = False) -> None:
+        if config.self_assessment == "inline":
             raise UsageError(
                 'self_assessment="inline" rewrites the prompt, so only GuardedVLM.ask takes it.'
             )
+        self.config, self.gate, self.require_image = config, Gate(config), require_image
+        # Each step of a tool loop repeats the user's turn, and should not pay for a new probe.
+        self._votes: LRUCache[bytes, str] = LRUCache(1024)
+        self._refused: LRUCache[int, bool] = LRUCache(16384)
+        self._lock = threading.Lock()
 
-    def rule(
-        self, dialect: Dialect, body: Json, host: str, send: Callable[[ProbeRequest], object]
-    ) -> Ruling:
-        def ask(probe: Probe) -> Reply:
-            request, key = self._probe_request(reading, probe, host)
-            return self._recall(reading, key) or self._hear(dialect, key, send(request))
+    def handle(self, call: Outgoing) -> Flow[tuple[Verdict, Any]]:
+        """The verdict, and the SDK's result: the provider's answer or our refusal."""
+        wire = call.wire
+        try:
+            reading = yield from flow.local(self._read, wire, call.body)
+        except Exception as error:
+            reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
+        body, turn = reading.body, reading.turn
 
-        reading = self._read(dialect, body)
-        if isinstance(reading.turn, Verdict):
-            return self._ruling(reading, self.gate.announce(reading.turn))
-        return self._ruling(reading, self.gate.judge(reading.turn, ask))
+        def send(verdict: Verdict) -> Flow[Reply]:
+            result = yield from flow.remote(call.send, body, verdict)
+            held.forget(wire, body)
+            has_images = isinstance(turn, Request) and turn.images
+            reply = wire.reply(call.response_in(result) if has_images else None)
+            return Reply(reply.text, result, reply.usage)
 
-    async def arule(
-        self,
-        dialect: Dialect,
-        body: Json,
-        host: str,
-        send: Callable[[ProbeRequest], Awaitable[object]],
-    ) -> Ruling:
-        async def ask(probe: Probe) -> Reply:
-            request, key = await asyncio.to_thread(self._probe_request, reading, probe, host)
-            return self._recall(reading, key) or self._hear(dialect, key, await send(request))
+        endpoint = self.endpoint(call, reading.conversation.is_under_way)
+        text_bytes = partial(wire.text_bytes, body)
+        verdict, reply = yield from self.gate.serve(turn, endpoint, send, text_bytes)
+        if reading.key is not None:
+            with self._lock:
+                self._refused[reading.key] = reply is None
+        if reply:
+            return verdict, reply.response
+        text = self.config.refusal_text(verdict)
+        refusal = wire.refusal(body, text)
+        if not reading.conversation.lost_refusal:
+            held.remember(wire, _sendable(wire, reading, verdict), refusal, text)
+        return verdict, (yield from flow.remote(call.refuse, refusal, verdict))
 
-        reading = self._read(dialect, body)
-        if isinstance(reading.turn, Verdict):
-            return self._ruling(reading, self.gate.announce(reading.turn))
-        return self._ruling(reading, await self.gate.ajudge(reading.turn, ask))
+    def endpoint(self, call: Outgoing, is_under_way: bool = False) -> Endpoint:
+        def send(probe: Probe) -> Flow[Reply]:
+            body, key = yield from flow.local(_probe_body, call, probe)
+            with self._lock:
+                if is_under_way and key in self._votes:
+                    return Reply(self._votes[key])
+            seconds = None if probe.is_essential else call.probe_seconds
+            result = yield from flow.remote(call.probe, probe, body, seconds=seconds)
+            reply = call.wire.reply(call.response_in(result))
+            with self._lock:
+                self._votes[key] = reply.text
+            return reply
+
+        return Endpoint(call.address, call.model, send)
 
     def stop_unguardable(self, route: str) -> None:
         why = f"{route} can carry an image that the guard can't check"
-        if self.gate.enforce:
+        if self.config.enforces(Reason.NOT_CHECKED):
             raise UnguardableError(f"{why}. To go without a check, use the original client.")
         log.warning("%s; with enforce=True this would raise.", why)
 
-    def _read(self, dialect: Dialect, original: Json) -> _Reading:
-        try:
-            body, is_lost = held.restore(original) if dialect is RESPONSES else (original, False)
-            conversation = Conversation(dialect.read(body))
-            why_it_needs_an_image = None
-            if is_lost:
-                why_it_needs_an_image = "The images of the refused turn are no longer held."
-            elif self.require_image and not (
-                conversation.has_image or any(map(body.get, dialect.history_fields))
-            ):
-                why_it_needs_an_image = "The conversation has no image."
-            turn = conversation.newest_turn(self.gate, why_it_needs_an_image)
-            if self.gate.enforce and (conversation.has_image or self.require_image):
-                body = dialect.after_refusal(body)
-        except Exception as error:
-            return _Reading(dialect, original, self.gate.failed(error))
-        rewritten = None if body is original else body
-        return _Reading(dialect, body, turn, rewritten, conversation.is_under_way, is_lost)
+    def _read(self, wire: WireFormat, body: Json) -> _Reading:
+        body, is_lost = held.restore(wire, body)
+        conversation = Conversation(
+            wire.read(body),
+            has_tools=wire.offers_tools(body),
+            is_partial=wire.has_stored_history(body),
+            lost_refusal=is_lost,
+        )
+        turn = conversation.newest_turn(self.config, self.require_image, self._was_refused)
+        if not self.config.detector.forced:
+            blanks, is_new = blank_tools.find(conversation)
+            turn = blank_tools.VERDICT if is_new else turn
+            if blanks and self.config.enforces(Reason.BLANK_IMAGE):
+                body = wire.with_notes(body, [image.part for image in blanks], blank_tools.NOTE)
+        if self.config.enforced:
+            body = wire.after_refusal(body)
+        key = conversation.key(len(conversation.turns)) if conversation.has_image else None
+        return _Reading(body, conversation, turn, key)
 
-    def _ruling(self, reading: _Reading, verdict: Verdict) -> Ruling:
-        dialect, body = reading.dialect, reading.body
-        if self.gate.blocks(verdict):
-            refusal = dialect.refusal(body, self.gate.refusal)
-            if dialect is RESPONSES and not reading.has_lost_history:
-                held.remember(body, refusal, self.gate.refusal)
-            return Ruling(verdict, refusal)
-        if dialect is RESPONSES and reading.rewritten:
-            return Ruling(verdict, None, reading.rewritten, on_sent=lambda: held.forget(body))
-        return Ruling(verdict, None, reading.rewritten)
-
-    def _probe_request(
-        self, reading: _Reading, probe: Probe, host: str
-    ) -> tuple[ProbeRequest, bytes]:
-        dialect = reading.dialect
-        images = [as_dict(i.part) if isinstance(i, Unseen) else i for i in probe.images]
-        model = self.gate.probe_model or as_text(reading.body.get("model")) or None
-        body = dialect.question(images, probe.prompt) | dialect.probe_settings(model, host)
-        key = hashlib.sha256(ascii(body).encode()).digest()
-        is_essential = any(isinstance(image, Unseen) for image in probe.images)
-        return ProbeRequest(body | dialect.routing(reading.body), is_essential), key
-
-    def _recall(self, reading: _Reading, key: bytes) -> Reply | None:
+    def _was_refused(self, key: int) -> bool | None:
         with self._lock:
-            text = self._votes.get(key) if reading.is_under_way else None
-        return None if text is None else Reply(text)
+            return self._refused.get(key)
 
-    def _hear(self, dialect: Dialect, key: bytes, response: object) -> Reply:
-        reply = reply_from(dialect, response)
-        with self._lock:
-            self._votes[key] = reply.text
-        return reply
+
+def _probe_body(call: Outgoing, probe: Probe) -> tuple[Json, bytes]:
+    wire, model = call.wire, probe.model or call.model
+    images: list[ImageFile | Json] = [i.part if isinstance(i, Unseen) else i for i in probe.images]
+    body = wire.question(images, probe.prompt)
+    body |= wire.probe_settings(model, call.address, call.body, is_plain=probe.is_plain)
+    return body, hashlib.sha256(ascii((model, body)).encode()).digest()
+
+
+def _sendable(wire: WireFormat, reading: _Reading, verdict: Verdict) -> Json:
+    """A held turn goes out with a later request, which a broken file in it would make fail."""
+    if verdict.reason not in (Reason.NO_IMAGE, Reason.UNREADABLE_IMAGE):
+        return reading.body
+    parts = [image.part for image in reading.conversation.turns[-1].images]
+    return wire.with_notes(reading.body, parts, "[An image that could not be read.]", keep=False)
 
 
 def require_names(sdk: str, owner: object, *names: str) -> None:

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 import transformers
 
+from mirage_guard.answer import Reply
 from mirage_guard.errors import ArgumentTypeError
-from mirage_guard.providers.adapter import Adapter, Call, Reply
+from mirage_guard.providers.adapter import Adapter, Call, object_id
 from mirage_guard.providers.function import IN_PROCESS_LIMITS, pil_images
 from mirage_guard.verdict import Usage
 
@@ -37,6 +38,8 @@ class TransformersAdapter(Adapter):
         if not hasattr(self.processor, "image_processor"):
             raise ArgumentTypeError("The processor must take images: load it with AutoProcessor.")
         self._pipeline_settings = getattr(client, "_generate_kwargs", {})
+        if config := getattr(client, "generation_config", None):  # Where older pipelines keep them.
+            self._pipeline_settings = {"generation_config": config} | self._pipeline_settings
         # Some models keep state between the steps of one generation.
         self._generating = threading.Lock()
 
@@ -60,6 +63,15 @@ class TransformersAdapter(Adapter):
             finally:
                 stop.requested = True
         reply.result()
+
+    def identity(self, model: str | None, wait: object) -> object:
+        """Some of every tensor: a name says nothing of fine-tuning since."""
+        tensors = [tensor.detach().flatten() for tensor in self.model.parameters()]
+        if any(tensor.is_meta for tensor in tensors):
+            return object_id(self.model)
+        weights = [tensor[:: len(tensor) // 64 + 1].tolist() for tensor in tensors]
+        inputs = repr(self.processor.image_processor), self.processor.chat_template
+        return self.model.name_or_path, weights, inputs
 
     def _generate(self, call: Call, streamer: Any = None, stop: _Stop | None = None) -> Reply:
         args = {**self._pipeline_settings, **call.args}

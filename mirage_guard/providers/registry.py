@@ -1,30 +1,48 @@
-"""One adapter for each provider, and the choice between them."""
+"""Which provider a client belongs to. A new provider is one folder, and one line in `PROVIDERS`."""
 
+from __future__ import annotations
+
+from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.providers.adapter import Adapter
 from mirage_guard.providers.function import FunctionAdapter
 
+# Each folder, with its SDK's module and the classes that every client of that SDK descends from.
+# A folder has `adapter.ADAPTER`, and `hook.guard` and `hook.unguarded`.
+PROVIDERS = {
+    "openai": ("openai", {"OpenAI", "AsyncOpenAI"}),
+    "anthropic": ("anthropic", {"SyncAPIClient", "AsyncAPIClient"}),
+    "google": ("google.genai", {"Client", "AsyncClient"}),
+}
 _CHOICES = (
     "an OpenAI, Anthropic or google-genai client, a transformers image-text-to-text pipeline, "
     "a (model, processor) tuple, a function (images, prompt) -> str, or an Adapter"
 )
-_CLIENT_CLASSES = {
-    "openai": {"OpenAI", "AsyncOpenAI"},
-    "anthropic": {"SyncAPIClient", "AsyncAPIClient"},  # Bedrock and Vertex share nothing closer.
-    "google.genai": {"Client", "AsyncClient"},
-    "transformers": {"Pipeline", "PreTrainedModel"},
-}
 
 
-def library_of(client: object) -> str | None:
-    """The library that a client comes from, told by its ancestors so that none is imported."""
-    for ancestor in type(client).__mro__:
-        for library, names in _CLIENT_CLASSES.items():
-            if ancestor.__name__ in names and f"{ancestor.__module__}.".startswith(f"{library}."):
-                return library
-    return None
+def adapter_for(client: object) -> Adapter:
+    """A guarded client is taken without its guard, so that nothing is judged twice."""
+    if isinstance(client, Adapter):
+        return client
+    if hook := hook_for(client):
+        adapter: Adapter = _part(client, "adapter").ADAPTER(hook.unguarded(client))
+        return adapter
+    model = client[0] if isinstance(client, tuple) and len(client) == 2 else client
+    if _descends_from(model, "transformers", {"Pipeline", "PreTrainedModel"}):
+        from mirage_guard.providers.local import TransformersAdapter
+
+        return TransformersAdapter(client)
+    if callable(client) and not isinstance(client, type):
+        return FunctionAdapter(client)
+    raise ArgumentTypeError(f"GuardedVLM takes {_CHOICES}; not {describe(client)}.")
+
+
+def hook_for(client: object) -> Any:
+    """The `hook` module of the client's provider, or None."""
+    return _part(client, "hook")
 
 
 def describe(client: object) -> str:
@@ -33,27 +51,16 @@ def describe(client: object) -> str:
     return "a module" if isinstance(client, ModuleType) else type(client).__name__
 
 
-def adapter_for(client: object) -> Adapter:
-    if isinstance(client, Adapter):
-        return client
-    is_pair = isinstance(client, tuple) and len(client) == 2
-    match library_of(client[0] if isinstance(client, tuple) and is_pair else client):
-        case "transformers":
-            from mirage_guard.providers.local import TransformersAdapter
+def _part(client: object, name: str) -> Any:
+    for folder, (sdk, classes) in PROVIDERS.items():
+        if _descends_from(client, sdk, classes):
+            return import_module(f"{__package__}.{folder}.{name}")
+    return None
 
-            return TransformersAdapter(client)
-        case "openai" if not is_pair:
-            from mirage_guard.providers.openai.adapter import OpenAIAdapter
 
-            return OpenAIAdapter(client)
-        case "anthropic" if not is_pair:
-            from mirage_guard.providers.anthropic.adapter import AnthropicAdapter
-
-            return AnthropicAdapter(client)
-        case "google.genai" if not is_pair:
-            from mirage_guard.providers.google.adapter import GoogleAdapter
-
-            return GoogleAdapter(client)
-    if callable(client) and not isinstance(client, type):
-        return FunctionAdapter(client)
-    raise ArgumentTypeError(f"GuardedVLM takes {_CHOICES}; not {describe(client)}.")
+def _descends_from(client: object, library: str, classes: set[str]) -> bool:
+    """Told by names, so that no SDK is imported."""
+    return any(
+        ancestor.__name__ in classes and f"{ancestor.__module__}.".startswith(f"{library}.")
+        for ancestor in type(client).__mro__
+    )

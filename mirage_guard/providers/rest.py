@@ -10,16 +10,20 @@ import inspect
 import json
 import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import httpx2
 
+from mirage_guard import flow
+from mirage_guard.flow import Flow
+from mirage_guard.probe import Probe
 from mirage_guard.providers import carrier
-from mirage_guard.providers.interceptor import Checkpoint, ProbeRequest, Ruling
+from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.sdk import probe_timeout
-from mirage_guard.providers.wire import Dialect, Json, as_dict, carries_image
+from mirage_guard.providers.wire import Json, WireFormat, as_dict, carries_image
 from mirage_guard.verdict import Verdict
 
 OPTION_NAMES = ("method", "url", "headers", "json_data", "extra_json", "content", "post_parser")
@@ -34,13 +38,13 @@ def unguarded(client: Any) -> Any:
 class Hook(ABC):
     """A subclass names its SDK's routes, and makes every use of that SDK's private names."""
 
-    dialects: ClassVar[dict[str, Dialect]]
+    routes: ClassVar[dict[str, WireFormat]]
     """The routes that we judge, by the end of their path."""
     answerless: ClassVar[re.Pattern[str]]
     """Routes that take an image but answer no question about it."""
 
-    def __init__(self, client: Any, checkpoint: Checkpoint) -> None:
-        self.client, self.checkpoint = client, checkpoint
+    def __init__(self, client: Any, interceptor: Interceptor) -> None:
+        self.client, self.interceptor = client, interceptor
         client.request = self.arequest if inspect.iscoroutinefunction(client.post) else self.request
         client.copy = client.with_options = self.copy
 
@@ -59,83 +63,102 @@ class Hook(ABC):
         return False
 
     def copy(self, **changes: Any) -> Any:
-        return type(self)(type(self.client).copy(self.client, **changes), self.checkpoint).client
+        return type(self)(type(self.client).copy(self.client, **changes), self.interceptor).client
 
     def request(self, cast_to: Any, options: Any, **how: Any) -> Any:
-        if not _may_carry_image(options):
-            return self._send(cast_to, options, **how)
-        options = self.prepare(options)
-        dialect, body = self._route(options)
-        if dialect is None:
-            return self._send(cast_to, options, **how)
-        host = self.client.base_url.host
-        ruling = self.checkpoint.rule(dialect, body, host, lambda p: self._probe(options, p))
-        return _deliver(self._answer(ruling, dialect, body, cast_to, options, how), ruling)
+        return flow.run(self._request(cast_to, options, how))
 
     async def arequest(self, cast_to: Any, options: Any, **how: Any) -> Any:
-        if not _may_carry_image(options):
-            return await self._send(cast_to, options, **how)
-        prepared = self.prepare(options)
-        options = await prepared if inspect.isawaitable(prepared) else prepared
-        dialect, body = self._route(options)
-        if dialect is None:
-            return await self._send(cast_to, options, **how)
-        host = self.client.base_url.host
-        ruling = await self.checkpoint.arule(dialect, body, host, lambda p: self._probe(options, p))
-        return _deliver(await self._answer(ruling, dialect, body, cast_to, options, how), ruling)
+        return await flow.arun(self._request(cast_to, options, how))
 
-    def _send(self, cast_to: Any, options: Any, **how: Any) -> Any:
+    def send(self, cast_to: Any, options: Any, how: Json) -> Any:
         return type(self.client).request(self.client, cast_to, options, **how)
 
-    def _route(self, options: Any) -> tuple[Dialect | None, Json]:
-        """The dialect to judge a call in, or None if it may pass. Raises if it may do neither."""
+    def _request(self, cast_to: Any, options: Any, how: Json) -> Flow[Any]:
+        if _may_carry_image(options):
+            options = yield from flow.remote(self.prepare, options)
+            wire, body = self._route(options)
+            if wire:
+                call = _Call(self, wire, body, cast_to, options, how)
+                call.verdict, result = yield from self.interceptor.handle(call)
+                return call.stamped(result)
+        return (yield from flow.remote(self.send, cast_to, options, how))
+
+    def _route(self, options: Any) -> tuple[WireFormat | None, Json]:
+        """The format to judge a call in, or None if it may pass. Raises if it may do neither."""
         path, body = "/" + urlsplit(options.url).path.strip("/"), _body(options)
-        dialect = next((d for end, d in self.dialects.items() if path.endswith(end)), None)
-        if dialect and body is not None:
-            return dialect, body
+        wire = next((wire for end, wire in self.routes.items() if path.endswith(end)), None)
+        if wire and body is not None:
+            return wire, body
         if not self.answerless.search(path) and (
-            dialect or carries_image(body) or self.hides_images(path, body or {})
+            wire or carries_image(body) or self.hides_images(path, body or {})
         ):
-            self.checkpoint.stop_unguardable(f"This request to {path}")
+            self.interceptor.stop_unguardable(f"This request to {path}")
         return None, {}
 
-    def _probe(self, options: Any, probe: ProbeRequest) -> Any:
-        headers = dict(options.headers or {})
+
+class _Call(Outgoing):
+    verdict: Verdict
+
+    def __init__(
+        self, hook: Hook, wire: WireFormat, body: Json, cast_to: Any, options: Any, how: Json
+    ) -> None:
+        self.hook, self.wire, self.body = hook, wire, body
+        self.cast_to, self.how, self.address = cast_to, how, str(hook.client.base_url)
+        self.parse = options.post_parser or (lambda parsed: parsed)
+        self.options = options.model_copy(update={"post_parser": self._parse_and_stamp})
+        self.probe_seconds = probe_timeout(options.timeout or hook.client.timeout)
+        self.is_stream = bool(how.get("stream") or body.get("stream"))
+
+    def probe(self, probe: Probe, body: Json) -> Any:
+        headers = dict(self.options.headers or {})
         changes = {
             "headers": {k: v for k, v in headers.items() if not _PER_CALL_HEADER.search(k)},
             "post_parser": lambda parsed: parsed,
             "idempotency_key": None,
         }
         if not probe.is_essential:
-            changes["timeout"] = probe_timeout(options.timeout or self.client.timeout)
-            changes["max_retries"] = 0
-        return self._send(object, _with_body(options, probe.body).model_copy(update=changes))
+            changes |= {"timeout": self.probe_seconds, "max_retries": 0}
+        return self.hook.send(object, _with_body(self.options, body).model_copy(update=changes), {})
 
-    def _answer(
-        self, ruling: Ruling, dialect: Dialect, body: Json, cast_to: Any, options: Any, how: Json
-    ) -> Any:
-        parse = options.post_parser or (lambda parsed: parsed)
+    def send(self, body: Json, verdict: Verdict) -> Any:
+        self.verdict = verdict
+        options = self.options if body is self.body else _with_body(self.options, body)
+        return self.hook.send(self.cast_to, options, self.how)
 
-        def parse_and_stamp(parsed: Any) -> Any:
-            parsed = parse(parsed)
-            if how.get("stream"):
-                self.stamp_events(parsed, ruling.verdict)
-            else:
-                carrier.stamp(parsed, ruling.verdict)
-            return parsed
-
-        options = options.model_copy(update={"post_parser": parse_and_stamp})
-        if ruling.refusal is None:
-            options = _with_body(options, ruling.rewritten) if ruling.rewritten else options
-            return self._send(cast_to, options, **how)
-        is_stream = how.get("stream") or body.get("stream")
-        events = dialect.events(body, ruling.refusal) if is_stream else None
-        response = _http_response(ruling.refusal, events)
+    def refuse(self, refusal: Json, verdict: Verdict) -> Any:
+        self.verdict, options = verdict, self.options
+        events = self.wire.events(self.body, refusal) if self.is_stream else None
+        response = _http_response(refusal, events)
         headers = {k: v for k, v in dict(options.headers or {}).items() if isinstance(v, str)}
-        url = self.client.base_url.join(options.url.lstrip("/"))
+        url = self.hook.client.base_url.join(options.url.lstrip("/"))
         response.request = httpx2.Request("POST", url, headers=headers)
-        how = {"stream": False, "stream_cls": None} | how
-        return self.respond(response, cast_to, options, **how)
+        how = {"stream": False, "stream_cls": None} | self.how
+        return self.hook.respond(response, self.cast_to, options, **how)
+
+    def response_in(self, result: Any) -> object:
+        if raw := getattr(result, "http_response", None):
+            with suppress(httpx2.ResponseNotRead, ValueError):
+                return raw.json()
+        return result
+
+    def stamped(self, result: Any) -> Any:
+        """With the final verdict, which the delivery check may have changed since parsing."""
+        if not self.is_stream:
+            carrier.stamp(result, self.verdict)
+        for holder in (result, getattr(result, "response", None)):  # A raw response, or a stream.
+            if hasattr(headers := getattr(holder, "headers", None), "get_list") and headers:
+                headers.update(carrier.header(self.verdict))
+        return result
+
+    def _parse_and_stamp(self, parsed: Any) -> Any:
+        """A raw response is parsed later, when the application asks."""
+        parsed = self.parse(parsed)
+        if self.how.get("stream"):
+            self.hook.stamp_events(parsed, self.verdict)
+        else:
+            carrier.stamp(parsed, self.verdict)
+        return parsed
 
 
 def _may_carry_image(options: Any) -> bool:
@@ -171,11 +194,3 @@ def _http_response(refusal: Json, events: list[Json] | None) -> httpx2.Response:
         response = httpx2.Response(200, headers=headers, content=content)
     response.elapsed = timedelta(0)
     return response
-
-
-def _deliver(result: Any, ruling: Ruling) -> Any:
-    ruling.on_sent()
-    for holder in (result, getattr(result, "response", None)):  # A raw response, or a stream.
-        if hasattr(headers := getattr(holder, "headers", None), "get_list") and headers:
-            headers.update(carrier.header(ruling.verdict))
-    return result

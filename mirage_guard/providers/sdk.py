@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any, ClassVar
 
+from mirage_guard import flow
+from mirage_guard.answer import Reply
 from mirage_guard.errors import UsageError
-from mirage_guard.providers.adapter import Adapter, Call, Reply
-from mirage_guard.providers.wire import PROBE_SECONDS, Dialect, Json, as_dict
+from mirage_guard.flow import Flow
+from mirage_guard.probe import Endpoint, Probe
+from mirage_guard.providers.adapter import Adapter, Call
+from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 
 ASYNC_ONLY = "This client is async: use aask or astream, or pass its sync counterpart."
 _OUR_ARGUMENTS = ("messages", "contents", "stream")
-
-
-def reply_from(dialect: Dialect, response: object) -> Reply:
-    fields = as_dict(response)
-    return Reply(dialect.text(fields), response, dialect.usage(fields))
+_CONNECTION_ARGUMENTS = ("extra_headers", "extra_query", "workspace_id", "user_profile_id")
 
 
 class SdkAdapter(Adapter):
     """An SDK's sync and async clients take the same arguments, so a subclass writes each once."""
 
-    dialect: ClassVar[Dialect]
+    wire: ClassVar[WireFormat]
 
     def __init__(self, client: Any, *, is_async: bool) -> None:
         self.client, self.is_async = client, is_async
@@ -33,19 +36,37 @@ class SdkAdapter(Adapter):
         """Call the SDK. An async client gives an awaitable."""
 
     @abstractmethod
-    def delta(self, event: Json) -> str: ...
+    def send_probe(self, probe: Probe, model: str | None, args: Mapping[str, Any]) -> Any:
+        """Likewise. `args` are the caller's."""
+
+    @abstractmethod
+    def connection(self, args: Mapping[str, Any]) -> tuple[str, float]:
+        """The address that a call goes to, and how long its probe may take."""
+
+    def endpoint(
+        self, complete: Callable[[Call], Any], model: str | None, args: Mapping[str, Any]
+    ) -> Endpoint:
+        address, seconds = self.connection(args)
+
+        def send(probe: Probe) -> Flow[Reply]:
+            call = partial(self.send_probe, probe, probe.model or model, args)
+            if inspect.iscoroutinefunction(complete) and not self.is_async:
+                call = partial(asyncio.to_thread, call)
+            return self.wire.reply((yield from flow.remote(call, seconds=seconds)))
+
+        return Endpoint(address, model, send)
 
     def complete(self, call: Call) -> Reply:
-        return reply_from(self.dialect, self.send(_checked(call), stream=False))
+        return self.wire.reply(self.send(_checked(call), stream=False))
 
     async def acomplete(self, call: Call) -> Reply:
         if not self.is_async:
             return await super().acomplete(call)
-        return reply_from(self.dialect, await self.send(_checked(call), stream=False))
+        return self.wire.reply(await self.send(_checked(call), stream=False))
 
     def stream(self, call: Call) -> Generator[str, None, None]:
         with closing(self.send(_checked(call), stream=True)) as events:
-            yield from filter(None, (self.delta(as_dict(event)) for event in events))
+            yield from filter(None, (self.wire.delta(as_dict(event)) for event in events))
 
     def astream(self, call: Call) -> AsyncGenerator[str, None]:
         return self._astream(call) if self.is_async else super().astream(call)
@@ -58,8 +79,37 @@ class SdkAdapter(Adapter):
         events = await self.send(_checked(call), stream=True)
         async with events if hasattr(events, "__aenter__") else aclosing(events):
             async for event in events:
-                if piece := self.delta(as_dict(event)):
+                if piece := self.wire.delta(as_dict(event)):
                     yield piece
+
+
+class RestAdapter(SdkAdapter):
+    """OpenAI's and Anthropic's clients share a design."""
+
+    def connection(self, args: Mapping[str, Any]) -> tuple[str, float]:
+        return str(self.client.base_url), probe_timeout(args.get("timeout") or self.client.timeout)
+
+    def identity(self, model: str | None, wait: Callable[[Any], Any]) -> object:
+        # A gateway may route by any header, the key included.
+        client = self.client
+        headers = {k: v for k, v in client.default_headers.items() if isinstance(v, str)}
+        account = [getattr(client, name, None) for name in ("api_key", "project_id")]
+        return str(client.base_url), headers, client.default_query, account
+
+    def probe_client(self, args: Mapping[str, Any]) -> Any:
+        return self.client.with_options(timeout=self.connection(args)[1], max_retries=0)
+
+    def probe_request(self, probe: Probe, model: str, args: Mapping[str, Any]) -> Json:
+        """The arguments of `create`. Settings go as extra fields, which any SDK version takes."""
+        body = {**args, **as_dict(args.get("extra_body"))}
+        address = self.connection(args)[0]
+        settings = self.wire.probe_settings(model, address, body, is_plain=probe.is_plain)
+        required = {
+            name: settings.pop(name) for name in ("model", "max_tokens") if name in settings
+        }
+        kept = {name: args[name] for name in _CONNECTION_ARGUMENTS if name in args}
+        turn = self.wire.question(probe.files, probe.prompt)
+        return turn | required | kept | {"extra_body": settings}
 
 
 def _checked(call: Call) -> Call:
@@ -70,13 +120,6 @@ def _checked(call: Call) -> Call:
                 "to write your own messages, use guard(client)."
             )
     return call
-
-
-def connection_args(dialect: Dialect, args: Any) -> Json:
-    """For OpenAI and Anthropic: the arguments that say who is calling, and where data may go."""
-    kept = {name: args[name] for name in ("extra_headers", "extra_query") if name in args}
-    routing = dialect.routing(args) | dialect.routing(as_dict(args.get("extra_body")))
-    return kept | {"extra_body": routing} if routing else kept
 
 
 def probe_timeout(callers: object) -> float:

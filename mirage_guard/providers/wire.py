@@ -1,72 +1,41 @@
-"""What every wire format must tell us, and the provider-neutral form that it is read into."""
+"""What each API's wire format must tell us, and helpers for reading its JSON."""
 
 from __future__ import annotations
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
+from mirage_guard.answer import Reply
 from mirage_guard.images import ImageFile
+from mirage_guard.messages import Message
 from mirage_guard.verdict import Usage
 
 Json: TypeAlias = dict[str, Any]
-Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.
 
 _IMAGE_TYPES = ("image", "image_url", "image_file", "input_image")
+# A refusal's id ends in that of the last real response, since the server knows only that one.
+_OUR_ID = re.compile(r"[a-z]*_mirageguard[0-9a-f]{24}(.*)")
 
 
-@dataclass(frozen=True, repr=False)
-class ImagePart:
-    """An image as a request gives it: inline, by URL, or by a name only the provider knows."""
-
-    part: Json
-    url: str | None = None
-    base64: str | None = None
-
-
-class Attachment:
-    """A document, audio or video."""
-
-
-Content: TypeAlias = str | ImagePart | Attachment
-
-
-@dataclass(frozen=True)
-class Message:
-    """A model's tool calls count as "tool" messages, like their results."""
-
-    role: Role
-    content: Sequence[Content] = field(default=(), repr=False)
-
-    @property
-    def text(self) -> str:
-        return "\n".join(part for part in self.content if isinstance(part, str))
-
-    @property
-    def images(self) -> list[ImagePart]:
-        return [part for part in self.content if isinstance(part, ImagePart)]
-
-    @property
-    def has_attachment(self) -> bool:
-        return any(isinstance(part, Attachment) for part in self.content)
-
-
-class Dialect(ABC):
-    """Readers take malformed bodies in their stride: rejecting those is the provider's job."""
+class WireFormat(ABC):
+    """Readers never raise on a malformed body: rejecting those is the provider's job."""
 
     routing_fields: ClassVar[tuple[str, ...]] = ()
-    """Fields that say who is asking, or where data may go. A probe repeats them."""
-    history_fields: ClassVar[tuple[str, ...]] = ()
-    """Fields that bring in earlier content, which only the provider holds."""
+    """Fields that say who asks, who pays, or where data may go. A probe repeats them."""
 
     @abstractmethod
     def read(self, body: Json) -> Iterator[Message]:
         """A request's conversation, system prompt included."""
+
+    @abstractmethod
+    def offers_tools(self, body: Json) -> bool:
+        """Whether the model may choose to call a tool. One forced tool is only an output format."""
 
     @abstractmethod
     def image_part(self, image: ImageFile) -> Json: ...
@@ -76,7 +45,13 @@ class Dialect(ABC):
         """The fields of a request that hold one user turn."""
 
     @abstractmethod
-    def probe_settings(self, model: str | None, host: str) -> Json: ...
+    def probe_settings(
+        self, model: str | None, address: str, body: Mapping[str, Any], *, is_plain: bool
+    ) -> Json:
+        """A probe's fields besides its turn. `body` is the caller's own request.
+
+        Unless `is_plain`, they ask for the least thinking and for a reply that fits `VOTE_SCHEMA`.
+        """
 
     @abstractmethod
     def text(self, response: Json) -> str:
@@ -93,15 +68,75 @@ class Dialect(ABC):
     def events(self, body: Json, refusal: Json) -> list[Json]:
         """A refusal as the events of a stream."""
 
+    def delta(self, event: Json) -> str:
+        """The text that one event of a stream adds to the answer."""
+        return self.text(event)
+
+    def text_part(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
     def question(self, images: Iterable[ImageFile | Json], prompt: str) -> Json:
         parts = [self.image_part(i) if isinstance(i, ImageFile) else i for i in images]
         return self.user_turn(parts, prompt)
 
+    def reply(self, response: object) -> Reply:
+        fields = as_dict(response)
+        return Reply(self.text(fields), response, self.usage(fields))
+
     def routing(self, body: Mapping[str, Any]) -> Json:
         return {name: body[name] for name in self.routing_fields if name in body}
 
+    def text_bytes(self, body: Json) -> int:
+        """About how much text the model is sent, with four tokens' worth for each message."""
+        texts = [f"{message.text}{' ' * 16}" for message in self.read(body)]
+        texts += [f"{name}: {value}" for name, value in leaves(body.get("tools") or [])]
+        return len("".join(texts).encode(errors="replace"))
+
+    def with_notes(self, body: Json, images: list[Json], note: str, *, keep: bool = True) -> Json:
+        """A copy of a body with `note` after each of those image parts, or else in its place."""
+        turns = self.user_turn([], "").keys() & body.keys()
+        return body | {name: self._noted(body[name], images, note, keep) for name in turns}
+
+    def _noted(self, value: Any, images: list[Json], note: str, keep: bool) -> Any:
+        if not isinstance(value, list | tuple):
+            fields = as_dict(value).items()
+            return {k: self._noted(v, images, note, keep) for k, v in fields} or value
+        items = []
+        for item in value:
+            if as_dict(item) in images:
+                items += [item] * keep + [self.text_part(note)]
+            else:
+                items += self.noted_result(item, images, note) or [
+                    self._noted(item, images, note, keep)
+                ]
+        return items
+
+    def noted_result(self, item: object, images: list[Json], note: str) -> list[Json]:
+        """What replaces a tool's result that has one of `images` but no room for a text part."""
+        return []
+
     def after_refusal(self, body: Json) -> Json:
         """`body` itself, unless one of our refusals in its history would make the provider fail."""
+        return body
+
+    # The rest is for APIs whose server can hold the history.
+
+    def has_stored_history(self, body: Json) -> bool:
+        return False
+
+    def previous_id(self, body: Json) -> str:
+        """The response that this request continues from."""
+        return ""
+
+    def conversation_id(self, body: Json) -> str:
+        return ""
+
+    def refused_turn(self, body: Json, text: str) -> Json | None:
+        """The fields that the server would have stored, had it replied to `body` with `text`."""
+        return None
+
+    def with_history(self, body: Json, refused: Json | None, previous_id: str) -> Json:
+        """`body` after a `refused_turn`, continuing from `previous_id`. None is a lost turn."""
         return body
 
 
@@ -159,3 +194,9 @@ def carries_image(body: object) -> bool:
 
 def new_id(prefix: str) -> str:
     return f"{prefix}mirageguard{secrets.token_hex(12)}"
+
+
+def parent_of_refusal(id: str) -> str | None:
+    """None unless the id is one of ours. Empty if no real response came before that refusal."""
+    ours = _OUR_ID.fullmatch(id)
+    return ours and ours[1]

@@ -98,9 +98,9 @@ class StudyData:
         """The guard's own outcomes, had this voter answered its probes."""
         outcomes = []
         for index, outcome in enumerate(self.outcomes):
-            probed = voter is not None and policy.wants_probe(outcome.local, "when_unsure")
+            probed = voter is not None and policy.wants_probe(outcome.local, "auto")
             vote = self.votes[voter][index] if voter and probed else None
-            verdict = policy.decide(outcome.local, vote)
+            verdict = policy.decide(outcome.local, policy.Vote.of(vote))
             outcomes.append(replace(outcome, verdict=verdict, probed=probed))
         return outcomes
 

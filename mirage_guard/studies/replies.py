@@ -14,10 +14,9 @@ from typing import Any, cast
 import numpy as np
 
 from mirage_guard.detector.question import Question
-from mirage_guard.dropin import unguarded
 from mirage_guard.errors import require
-from mirage_guard.evaluation.identity import identify
 from mirage_guard.evaluation.metrics import share
+from mirage_guard.evaluation.votes import identify
 from mirage_guard.images import ImageSource
 from mirage_guard.pages import clip, encodable
 from mirage_guard.providers.adapter import Call
@@ -152,9 +151,8 @@ def _replies(data: StudyData, name: str, indexes: Sequence[int]) -> list[str]:
 
 
 def _ask(data: StudyData, backend: Backend, prompts: _Prompts, step: str) -> list[str]:
-    client = unguarded(backend.client)
-    adapter = adapter_for(client)
-    namespace = f"reply {identify(client, backend.model, cast(Any, asyncio.run))}"
+    adapter = adapter_for(backend.client)
+    namespace = f"reply {identify(adapter, backend.model, cast(Any, asyncio.run))}"
 
     def complete(calls: list[Call]) -> list[bytes]:
         return [adapter.complete(call).text.strip().encode(errors="replace") for call in calls]

@@ -11,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from mirage_guard import pages
 from mirage_guard.detector.detector import Detector
-from mirage_guard.dropin import unguarded
 from mirage_guard.errors import ArgumentTypeError, require
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.evaluate import Evaluation, evaluate
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
-from mirage_guard.gate import Gate
 from mirage_guard.providers.registry import adapter_for
+from mirage_guard.settings import Config
 from mirage_guard.studies.blocks import NotEnough
 from mirage_guard.studies.data import Backend, StudyData, Votes
 from mirage_guard.studies.features import own_features
@@ -72,8 +71,12 @@ def write_report(
     chosen = choose(studies, has_backend=bool(backends), has_encoders=bool(encoders))
     if any(study.is_live for study in chosen.values()):
         for asked in filter(None, (*backends.values(), judge)):
-            adapter_for(unguarded(asked.client)).check_sync()
-    out, disk, detector = Path(folder).expanduser(), cache_for(cache), Gate(detector=detector).local
+            adapter_for(asked.client).check_sync()
+    out, disk, detector = (
+        Path(folder).expanduser(),
+        cache_for(cache),
+        Config(detector=detector).detector,
+    )
     out.mkdir(parents=True, exist_ok=True)
 
     shared: dict[str, Any] = {"cache": disk or False, "progress": progress}

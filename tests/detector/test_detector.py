@@ -71,12 +71,32 @@ def test_a_templates_subject_is_found_wherever_it_stands(detector, drawings, pla
     assert detector.check(drawings["receipt"], clashing).reason is Reason.LOCAL_MISMATCH
 
 
-def test_a_prompt_too_long_to_read_is_never_refused_locally(detector, drawings):
-    filler = "".join(f"Rule {number}: be kind.\n" for number in range(MAX_PASSAGES))
-    question = Question.of(f"Is the left lung clear on this chest X-ray?\n{filler}")
-    (local,) = detector.assess([(lambda: detector.open(drawings["receipt"]), question)])
-    assert local.verdict.released
+def test_a_subject_in_the_unread_middle_of_a_prompt_is_neither_general_nor_refused(
+    detector, drawings
+):
+    rules = [f"Rule {number}: be kind." for number in range(MAX_PASSAGES + 9)]
+    rules.insert(len(rules) // 2, "Is the left lung clear on this chest X-ray?")
+    (local,) = detector.assess(
+        [(detector.read(drawings["receipt"]), Question.of("\n".join(rules)))]
+    )
+    assert local.verdict.reason is Reason.LOCAL_MATCH
     assert local.score < local.rule.high
+
+
+@pytest.mark.parametrize("lines", [20, MAX_PASSAGES + 20])
+@pytest.mark.parametrize(
+    "layout",
+    ["{context}\n\n{question}", "{question}\n\n{context}", "{context}\n{question} Be brief."],
+)
+def test_a_question_is_judged_rather_than_its_pasted_context(detector, drawings, lines, layout):
+    context = "\n".join(f"Till receipt, item {n}: milk, paid in cash." for n in range(lines))
+
+    def reason(question):
+        prompt = layout.format(context=context, question=question)
+        return detector.check(drawings["receipt"], prompt).reason
+
+    assert reason("Is the left lung clear on this chest X-ray?") is Reason.LOCAL_MISMATCH
+    assert reason("What is the total on this receipt?") is Reason.LOCAL_MATCH
 
 
 def test_expect_is_judged_in_place_of_the_prompt(detector, drawings):

@@ -178,7 +178,7 @@ def test_provider_arguments(provider, vlm_for, kind, arguments, in_both, in_the_
 )
 def test_the_probes_token_limit_suits_the_server(provider, vlm_for, kind, model, limit):
     vlm_for(kind, model=model, unsure=True).ask(INVOICE, QUESTION)
-    assert set(provider.probes[0].body) == {"model", "messages", limit}
+    assert {name for name in provider.probes[0].body if name.startswith("max_")} == {limit}
 
 
 @pytest.mark.parametrize(

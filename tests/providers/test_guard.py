@@ -13,11 +13,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, guard, verdict_of
-from mirage_guard import dialects as formats
+from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, flow, guard, verdict_of
 from mirage_guard.errors import ArgumentTypeError, UsageError
-from mirage_guard.gate import Gate
-from mirage_guard.providers.interceptor import Checkpoint
+from mirage_guard.providers.anthropic import messages
+from mirage_guard.providers.google import gemini
+from mirage_guard.providers.interceptor import Interceptor, Outgoing
+from mirage_guard.providers.openai import chat, responses
+from mirage_guard.settings import Config
 from mirage_guard.testing import FakeDetector, force_verdict
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, data_url, make_client
@@ -148,8 +150,16 @@ def test_a_probe_repeats_routing_but_not_the_request(provider, guarded):
         turn = api.user(INVOICE, QUESTION)
         api.create(guarded(api, detector=unsure), turn, system="S", extra_headers=headers, **more)
     first, second = provider.probes
-    assert set(first.body) == {"model", "max_tokens", "messages", "inference_geo"}
-    assert set(second.body) == {"model", "max_output_tokens", "input", "user", "store"}
+    assert set(first.body) == {"model", "max_tokens", "messages", "inference_geo", "output_config"}
+    assert set(second.body) == {
+        "model",
+        "max_output_tokens",
+        "input",
+        "user",
+        "store",
+        "reasoning",
+        "text",
+    }
     assert second.body["store"] is False
     assert first.headers["x-team"] == "a" and "idempotency-key" not in first.headers
 
@@ -196,11 +206,27 @@ BODIES = st.recursive(
 )
 
 
+class Unsent(Outgoing):
+    address = ""
+
+    def __init__(self, wire, body):
+        self.wire, self.body = wire, body
+
+    def probe(self, probe, body):
+        return {}
+
+    def send(self, body, verdict):
+        return "sent"
+
+    def refuse(self, refusal, verdict):
+        return "refused"
+
+
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(body=BODIES, require_image=st.booleans())
 def test_any_body_gets_a_verdict_and_is_refused_exactly_if_that_says_so(body, require_image):
-    checkpoint = Checkpoint(Gate(detector=FakeDetector()), require_image)
+    interceptor = Interceptor(Config(detector=FakeDetector()), require_image)
     body = dict.fromkeys(("messages", "input", "contents", "system", "n", "tool_choice"), body)
-    for dialect in (formats.CHAT, formats.RESPONSES, formats.MESSAGES, formats.GEMINI):
-        ruling = checkpoint.rule(dialect, body, "", lambda probe: {})
-        assert (ruling.refusal is None) == ruling.verdict.released
+    for format in (chat.CHAT, responses.RESPONSES, messages.MESSAGES, gemini.GEMINI):
+        verdict, result = flow.run(interceptor.handle(Unsent(format, body)))
+        assert (result == "sent") == verdict.released

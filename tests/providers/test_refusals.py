@@ -6,7 +6,7 @@ from cachetools import TTLCache
 from google.genai.types import Part
 
 from mirage_guard import REFUSAL, Reason, guard, verdict_of
-from mirage_guard.providers.openai import held
+from mirage_guard.providers import held
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES, Recorder
@@ -137,7 +137,7 @@ def test_a_refused_turn_that_is_no_longer_held_still_gets_no_mirage(
     response = create(**blank(RESPONSES), previous_response_id="resp_real")
     for _ in range(2):
         response = create(model="m", input=QUESTION, previous_response_id=response.id)
-        assert "no longer held" in verdict_of(response).explanation
+        assert verdict_of(response).reason is Reason.NO_IMAGE
     create(model="m", input=[RESPONSES.user(INVOICE, QUESTION)], previous_response_id=response.id)
     assert [request.body["previous_response_id"] for request in provider.requests] == ["resp_real"]
 
@@ -153,3 +153,51 @@ def test_a_stored_conversation_goes_on_from_a_refusal(provider, client_for):
         say(QUESTION)
     assert [say(QUESTION), say("Shorter")] == [provider.answer] * 2
     assert [request.images for request in provider.requests] == [[INVOICE], [INVOICE], []]
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES], ids=wire.name)
+@pytest.mark.parametrize("choice", [{}, {"tool_choice": "required"}])
+def test_no_field_or_id_of_ours_goes_back_to_the_server(provider, client_for, api, choice):
+    client = client_for(api)
+    refused = api.resource(client).create(**blank(api), **choice)
+    echoed = [refused.choices[0].message] if api is CHAT else refused.output
+    if api is RESPONSES:
+        echoed = [*echoed, {"type": "item_reference", "id": refused.output[0].id}]
+    api.create(client, api.user(BLANK, QUESTION), *echoed, api.user(INVOICE, QUESTION))
+    (sent,) = provider.requests
+    assert b'"refusal"' not in sent.raw and b"mirageguard" not in sent.raw
+    assert REFUSAL.encode() in sent.raw
+
+
+@pytest.mark.parametrize("item", [{"type": "compaction"}, {"type": "item_reference"}, {}])
+def test_a_stored_item_may_hold_the_required_image(provider, client_for, item):
+    client = client_for(RESPONSES, require_image=True)
+    response = RESPONSES.create(client, item | {"id": "item_1"}, RESPONSES.user(QUESTION))
+    assert response.output_text == provider.answer
+
+
+def test_a_held_turn_leaves_out_its_broken_file(provider, client_for):
+    create = client_for(RESPONSES).responses.create
+    refused = create(model="m", input=[RESPONSES.user(INVOICE[:200], QUESTION)])
+    create(model="m", input=[RESPONSES.user(INVOICE, QUESTION)], previous_response_id=refused.id)
+    assert [request.images for request in provider.requests] == [[INVOICE]]
+
+
+def test_an_anthropic_thread_goes_on_from_refusals(provider, client_for):
+    messages = client_for(MESSAGES, require_image=True).beta.messages
+    if not hasattr(messages, "thread"):
+        pytest.skip("this version has no threads")
+    thread = messages.thread(model="m", max_tokens=50, system="Be brief.")
+
+    def say(*parts):
+        return MESSAGES.answer(thread.send(MESSAGES.user(*parts)))
+
+    assert [say(BLANK, QUESTION), say("Try again")] == [REFUSAL] * 2
+    assert [say(INVOICE, QUESTION), say("Shorter")] == [provider.answer] * 2
+    assert [say(BLANK, QUESTION), say(INVOICE, QUESTION)] == [REFUSAL, provider.answer]
+    first, second, third = (request.body for request in provider.requests)
+    assert (first["thread"], first["system"]) == ({"type": "create"}, "Be brief.")
+    assert (
+        second["thread"] == third["thread"] == {"type": "continue", "previous_message_id": "msg_1"}
+    )
+    assert [len(body["messages"]) for body in (first, second, third)] == [5, 1, 3]

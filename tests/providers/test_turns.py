@@ -1,9 +1,12 @@
 """What gets judged in a conversation, in every API."""
 
+from copy import deepcopy
+
 import pytest
 
 from mirage_guard import REFUSAL, Label, Reason, guard, verdict_of
 from mirage_guard.errors import LimitError
+from mirage_guard.providers.blank_tools import NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.wire import Recorder
@@ -100,9 +103,31 @@ def test_require_image(api, judge):
     assert judge(*later, require_image=True).reason is Reason.NOT_CHECKED
 
 
-def test_images_in_tool_results_pass_unchecked(api, judge):
-    verdict = judge(api.user("Take a screenshot"), *api.tool_round(BLANK), require_image=True)
+def test_images_in_tool_results_pass_unchecked(provider, api, judge):
+    verdict = judge(api.user("Take a screenshot"), *api.tool_round(INVOICE), require_image=True)
     assert verdict.reason is Reason.NOT_CHECKED and "tool results" in verdict.explanation
+    assert NOTE.encode() not in provider.questions[0].raw
+
+
+@pytest.mark.parametrize(("enforce", "notes"), [(True, 1), (False, 0), ({"no_image"}, 0)])
+def test_a_blank_tool_result_is_sent_with_a_note(provider, guarded, api, enforce, notes):
+    client = guarded(api, enforce=enforce, raise_on_refusal=True)
+    history = [api.user("Take a screenshot"), *api.tool_round(BLANK)]
+    original = deepcopy(history)
+    first = api.create(client, *history)
+    later = api.create(client, *history, *api.tool_round(INVOICE))
+    assert (api.answer(first), verdict_of(first).label) == (provider.answer, Label.BLANK)
+    assert verdict_of(later).released
+    assert [request.raw.count(NOTE.encode()) for request in provider.requests] == [notes] * 2
+    assert provider.requests[0].images == [BLANK]
+    assert history == original
+
+
+def test_results_and_probes_keep_the_requests_order_around_a_file_id(provider, api, judge):
+    verdict = judge(api.user(api.file_id(), INVOICE, QUESTION), detector=Recorder(Label.UNRELATED))
+    assert [image.index for image in verdict.images] == [1]
+    raw = provider.probes[0].raw
+    assert raw.index(b"file-1") < raw.index(b"image/jpeg")
 
 
 def test_a_tool_call_does_not_hide_the_turn(api, judge):

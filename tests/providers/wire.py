@@ -1,4 +1,4 @@
-"""Each API's messages, written out apart from the dialects under test, and its plainest call."""
+"""Each API's messages, written out apart from the formats under test, and its plainest call."""
 
 from mirage_guard import Label, Reason, policy
 from mirage_guard.testing import FakeDetector
@@ -64,6 +64,9 @@ class Chat:
     def arguments(self, messages, system=None):
         first = [{"role": "system", "content": system}] if system else []
         return {"model": "m", "messages": [*first, *messages]}
+
+    def tools(self):
+        return [{"type": "function", "name": TOOL}]
 
     def resource(self, client):
         return client.chat.completions
@@ -183,8 +186,12 @@ class Gemini(Chat):
     def arguments(self, messages, system=None):
         return {"model": "m", "contents": list(messages), "config": {"system_instruction": system}}
 
-    def create(self, client, *messages, system=None):
-        return client.models.generate_content(**self.arguments(messages, system))
+    def create(self, client, *messages, system=None, **more):
+        arguments = self.arguments(messages, system)
+        return client.models.generate_content(**arguments | {"config": arguments["config"] | more})
+
+    def tools(self):
+        return [{"function_declarations": [{"name": TOOL}]}]
 
     def answer(self, response):
         return response.text

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from mirage_guard.policy import probability
 MAX_PASSAGES = 256
 _GENERAL_BELOW = -0.15
 """Low on purpose: a doubtful prompt goes on to the fusion, which has its strength as a feature."""
+_LONG = 12  # Passages. A longer prompt may be pasted context, with the request at one end.
+_CLEAR_QUESTION, _CLEAR_STATEMENT = 0.25, 0.5  # The strength that such a request needs.
 _PROMPT_CHARACTERS_KEPT = 4_000_000
 _SENTENCES_KEPT = 4096
 
@@ -65,7 +66,7 @@ class Subject:
 
     @property
     def partial(self) -> bool:
-        """The prompt was too long to read to the end."""
+        """The prompt was too long to read whole, so only its ends were."""
         return len(self.passages) > MAX_PASSAGES
 
     @property
@@ -76,7 +77,7 @@ class Subject:
 
     @property
     def is_general(self) -> bool:
-        return self.p_general > 0.5
+        return self.p_general > 0.5 and not self.partial
 
 
 class SubjectFinder:
@@ -95,18 +96,46 @@ class SubjectFinder:
 
     def _find_new(self, questions: list[Question]) -> list[tuple[Question, Subject]]:
         fits = self._runner.encoder.fits
-        split = [
-            list(islice(_passages(question, fits), MAX_PASSAGES + 1)) for question in questions
-        ]
+        split = [_readable_part(list(_passages(question, fits))) for question in questions]
         # All prompts at once, so that a GPU gets a batch.
-        scores = self._sentences.fill(
-            {passage: passage for passages in split for passage in passages},
-            lambda new: self._head.score(self._runner.embed_sentences(new)),
-        )
+        scores = self._score([passage for passages in split for passage in _ends(passages)])
+        split = [_request(passages, scores) or passages for passages in split]
+        scores = self._score([passage for passages in split for passage in passages])
         return [
             (question, _choose(own, [scores[p] for p in own], question.expect is not None, fits))
             for question, own in zip(questions, split, strict=True)
         ]
+
+    def _score(self, passages: list[str]) -> dict[str, SentenceScore]:
+        return self._sentences.fill(
+            {passage: passage for passage in passages},
+            lambda new: self._head.score(self._runner.embed_sentences(new)),
+        )
+
+
+def _readable_part(passages: list[str]) -> list[str]:
+    """Both ends. One passage over the maximum marks the subject as `partial`."""
+    half = MAX_PASSAGES // 2
+    return passages if len(passages) <= MAX_PASSAGES else passages[:half] + passages[-half - 1 :]
+
+
+def _ends(passages: list[str]) -> list[str]:
+    """Where a long prompt's request may stand: a question near either end, or the last sentence."""
+    if len(passages) <= _LONG:
+        return []
+    near = [*passages[:2], *passages[-6:-1]]
+    return [*filter(_is_question, near), passages[-1]]
+
+
+def _request(passages: list[str], scores: dict[str, SentenceScore]) -> list[str]:
+    """The request of a long prompt. Its context would match the images that it was taken from."""
+    ends = _ends(passages)
+    questions = [p for p in ends if _is_question(p) and scores[p].strength > _CLEAR_QUESTION]
+    return questions or [p for p in ends[-1:] if scores[p].strength > _CLEAR_STATEMENT]
+
+
+def _is_question(passage: str) -> bool:
+    return passage.rstrip("\"'”*)").endswith(("?", "？", "؟"))
 
 
 def _choose(

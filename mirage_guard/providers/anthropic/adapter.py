@@ -10,10 +10,11 @@ import anthropic
 
 from mirage_guard.errors import UsageError
 from mirage_guard.images import ProviderLimits
+from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.anthropic.messages import MESSAGES
-from mirage_guard.providers.sdk import SdkAdapter, connection_args, probe_timeout
-from mirage_guard.providers.wire import Json, as_dict
+from mirage_guard.providers.sdk import RestAdapter
+from mirage_guard.providers.wire import as_dict
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 DEFAULT_MAX_TOKENS = 8192
@@ -22,8 +23,8 @@ _BEDROCK = (anthropic.AnthropicBedrock, anthropic.AsyncAnthropicBedrock)
 _MANTLE = (anthropic.AnthropicBedrockMantle, anthropic.AsyncAnthropicBedrockMantle)
 
 
-class AnthropicAdapter(SdkAdapter):
-    dialect = MESSAGES
+class AnthropicAdapter(RestAdapter):
+    wire = MESSAGES
 
     def __init__(self, client: Any) -> None:
         super().__init__(client, is_async=inspect.iscoroutinefunction(client.post))
@@ -32,23 +33,22 @@ class AnthropicAdapter(SdkAdapter):
         self.limits = ProviderLimits(max_bytes=base64_bytes * 3 // 4, max_side=8000)
 
     def send(self, call: Call, *, stream: bool) -> Any:
-        client, model = self.client, call.model or self._default_model()
+        model = call.model or self._default_model()
         # The API requires a limit, and counts thinking against it.
         thinking = as_dict(call.args.get("thinking")).get("budget_tokens", 0)
         args = {"model": model, "max_tokens": DEFAULT_MAX_TOKENS + thinking, **call.args}
-        if call.probe:
-            client = client.with_options(timeout=probe_timeout(client.timeout), max_retries=0)
-            args |= MESSAGES.probe_settings(model, client.base_url.host)
         if stream:
             args["stream"] = True
-        messages = client.beta.messages if "betas" in args else client.messages
-        return messages.create(**MESSAGES.question(call.images, call.prompt), **args)
+        turn = MESSAGES.question(call.images, call.prompt)
+        return _messages(self.client, call.args).create(**turn, **args)
 
-    def delta(self, event: Json) -> str:
-        return MESSAGES.delta(event)
+    def send_probe(self, probe: Probe, model: str | None, args: Mapping[str, Any]) -> Any:
+        request = self.probe_request(probe, model or self._default_model(), args)
+        betas = {"betas": args["betas"]} if "betas" in args else {}
+        return _messages(self.probe_client(args), args).create(**request, **betas)
 
-    def probe_args(self, args: Mapping[str, Any]) -> Json:
-        return connection_args(MESSAGES, args)
+    def instructions(self, args: Mapping[str, Any]) -> str:
+        return next(MESSAGES.read({"system": args.get("system")})).text
 
     def _default_model(self) -> str:
         if isinstance(self.client, _MANTLE):
@@ -60,3 +60,10 @@ class AnthropicAdapter(SdkAdapter):
         if geography not in ("us", "eu") or area == "gov":
             raise UsageError("In this Bedrock region, pass an inference profile's id as model=.")
         return f"{geography}.anthropic.{DEFAULT_MODEL}"
+
+
+def _messages(client: Any, args: Mapping[str, Any]) -> Any:
+    return client.beta.messages if "betas" in args else client.messages
+
+
+ADAPTER = AnthropicAdapter

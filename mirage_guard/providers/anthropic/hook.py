@@ -7,6 +7,7 @@ streams, and is dropped without a word by `with_options(middleware=...)`.
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any, ClassVar
 
 import anthropic
@@ -14,26 +15,30 @@ import httpx2
 
 from mirage_guard.providers import carrier, rest
 from mirage_guard.providers.anthropic.messages import MESSAGES
-from mirage_guard.providers.interceptor import Checkpoint, require_names
+from mirage_guard.providers.interceptor import Interceptor, require_names
 from mirage_guard.providers.rest import unguarded
-from mirage_guard.providers.wire import Dialect
+from mirage_guard.providers.wire import WireFormat
 from mirage_guard.verdict import Verdict
 
 __all__ = ["guard", "unguarded"]
 
 
-def guard(client: Any, checkpoint: Checkpoint) -> Any:
-    private = ("_process_response", "_maybe_override_cast_to", "_copy_and_prepare")
+def guard(client: Any, interceptor: Interceptor) -> Any:
+    private = (
+        "_process_response",
+        "_maybe_override_cast_to",
+        "_copy_and_prepare",
+        "_make_sse_decoder",
+    )
     require_names("anthropic", client, "request", *private)
-    require_names("anthropic", anthropic.Stream, "_iterator")
     require_names("anthropic", getattr(anthropic, "_models", None), "FinalRequestOptions")
     options = anthropic._models.FinalRequestOptions(method="post", url="/")
     require_names("anthropic", options, *rest.OPTION_NAMES)
-    return _Hook(client.copy(), checkpoint).client
+    return _Hook(client.copy(), interceptor).client
 
 
 class _Hook(rest.Hook):
-    dialects: ClassVar[dict[str, Dialect]] = {"/v1/messages": MESSAGES}
+    routes: ClassVar[dict[str, WireFormat]] = {"/v1/messages": MESSAGES}
     answerless = re.compile("/count_tokens$")
 
     def prepare(self, options: Any) -> Any:
@@ -41,8 +46,9 @@ class _Hook(rest.Hook):
         return self.client._copy_and_prepare(options)
 
     def respond(self, response: httpx2.Response, cast_to: Any, options: Any, **how: Any) -> Any:
-        # A Bedrock client expects AWS's binary frames, unless it has any middleware.
-        client = type(self.client).copy(self.client, middleware=[_Idle()])
+        # A Bedrock client would expect AWS's binary frames.
+        client = type(self.client).copy(self.client)
+        client._make_sse_decoder = partial(anthropic.Anthropic._make_sse_decoder, client)
         cast_to = client._maybe_override_cast_to(cast_to, options)
         return client._process_response(cast_to=cast_to, options=options, response=response, **how)
 
@@ -50,11 +56,3 @@ class _Hook(rest.Hook):
         if isinstance(stream, anthropic.Stream | anthropic.AsyncStream):
             stream.response.headers.update(carrier.header(verdict))
             stream._iterator = carrier.stamped(stream._iterator, verdict)  # type: ignore[misc]
-
-
-class _Idle(anthropic.Middleware):
-    def handle(self, request: Any, call_next: Any) -> Any:
-        return call_next(request)
-
-    async def handle_async(self, request: Any, call_next: Any) -> Any:
-        return await call_next(request)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mirage_guard.images import ImageFile
+from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
-    Attachment,
-    Content,
-    Dialect,
-    ImagePart,
     Json,
-    Message,
-    Role,
+    WireFormat,
     as_dict,
     as_list,
     as_text,
@@ -22,13 +19,15 @@ from mirage_guard.providers.wire import (
     token_usage,
 )
 from mirage_guard.verdict import Usage
+from mirage_guard.votes import VOTE_SCHEMA
 
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
+_SENT_ONCE = ("system", "tools")  # A thread keeps them from its first request.
 _ATTACHMENTS = ("document", "search_result", "container_upload", "audio", "video")
 
 
-class Messages(Dialect):
-    routing_fields = ("metadata", "inference_geo")
+class Messages(WireFormat):
+    routing_fields = ("metadata", "inference_geo", "billing_policy")
 
     def read(self, body: Json) -> Iterator[Message]:
         yield Message("system", _contents(_blocks(body.get("system"))))
@@ -38,21 +37,28 @@ class Messages(Dialect):
             for result in results:
                 yield Message("tool", _contents(_blocks(result.get("content"))))
             role = _ROLES.get(as_text(message.get("role")), "user")
-            if any(_kind(block).endswith("tool_use") for block in blocks):
-                role = "tool"
+            is_call = any(_kind(block).endswith("tool_use") for block in blocks)
             if not results or len(results) < len(blocks):
-                yield Message(role, _contents(blocks))
+                yield Message("tool" if is_call else role, _contents(blocks), is_call)
+
+    def offers_tools(self, body: Json) -> bool:
+        has_tools = any(map(body.get, ("tools", "mcp_servers")))
+        return has_tools and _kind(as_dict(body.get("tool_choice"))) not in ("none", "tool")
 
     def image_part(self, image: ImageFile) -> Json:
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
         return {"type": "image", "source": source}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
-        text = [{"type": "text", "text": prompt}] if prompt.strip() else []
+        text = [self.text_part(prompt)] if prompt.strip() else []
         return {"messages": [{"role": "user", "content": [*image_parts, *text]}]}
 
-    def probe_settings(self, model: str | None, host: str) -> Json:
-        return {"model": model, "max_tokens": PROBE_TOKENS}
+    def probe_settings(
+        self, model: str | None, address: str, body: Mapping[str, Any], *, is_plain: bool
+    ) -> Json:
+        settings = {"model": model, "max_tokens": PROBE_TOKENS} | self.routing(body)
+        quick = {"effort": "low", "format": {"type": "json_schema", "schema": VOTE_SCHEMA}}
+        return settings | ({} if is_plain else {"output_config": quick})
 
     def text(self, response: Json) -> str:
         blocks = dicts(response.get("content"))
@@ -64,7 +70,10 @@ class Messages(Dialect):
         return as_text(delta.get("text")) or self.text(delta)
 
     def usage(self, response: Json) -> Usage | None:
-        return token_usage(response.get("usage"), "input_tokens", "output_tokens")
+        counts = as_dict(response.get("usage"))
+        cached = ("cache_read_input_tokens", "cache_creation_input_tokens")
+        total = sum(counts.get(name) or 0 for name in ("input_tokens", *cached))
+        return token_usage(counts and counts | {"total": total}, "total", "output_tokens")
 
     def refusal(self, body: Json, text: str) -> Json:
         wants_data = (
@@ -73,7 +82,7 @@ class Messages(Dialect):
             or as_dict(body.get("tool_choice")).get("type") in ("any", "tool")
         )
         message = {
-            "id": new_id("msg_"),
+            "id": new_id("msg_") + self.previous_id(body),
             "type": "message",
             "role": "assistant",
             "model": body.get("model") or "",
@@ -111,6 +120,28 @@ class Messages(Dialect):
         kept = [m for m in messages[:-1] if m.get("role") != "assistant" or m.get("content")]
         kept += messages[-1:]
         return body if len(kept) == len(messages) else body | {"messages": kept}
+
+    def has_stored_history(self, body: Json) -> bool:
+        blocks = (b for m in dicts(body.get("messages")) for b in _blocks(m.get("content")))
+        return bool(self.previous_id(body)) or any(_kind(b) == "compaction" for b in blocks)
+
+    def previous_id(self, body: Json) -> str:
+        return as_text(as_dict(body.get("thread")).get("previous_message_id"))
+
+    def refused_turn(self, body: Json, text: str) -> Json | None:
+        if not body.get("thread"):
+            return None
+        messages = [*dicts(body.get("messages")), {"role": "assistant", "content": text}]
+        return {name: body[name] for name in _SENT_ONCE if name in body} | {"messages": messages}
+
+    def with_history(self, body: Json, refused: Json | None, previous_id: str) -> Json:
+        if refused is None and not previous_id:
+            # The system prompt is lost too. Told "no such thread", the SDK sends it all again.
+            return body
+        messages = [*dicts((refused or {}).get("messages")), *dicts(body.get("messages"))]
+        thread = {"type": "continue", "previous_message_id": previous_id}
+        thread = thread if previous_id else {"type": "create"}
+        return (refused or {}) | body | {"messages": messages, "thread": thread}
 
 
 def _kind(block: Json) -> str:

@@ -4,36 +4,33 @@ from __future__ import annotations
 
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from mirage_guard.images import ImageFile
+from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
-    Attachment,
-    Content,
-    Dialect,
-    ImagePart,
     Json,
-    Message,
-    Role,
+    WireFormat,
     as_dict,
+    as_list,
     as_text,
     dicts,
     new_id,
     token_usage,
 )
 from mirage_guard.verdict import Usage
+from mirage_guard.votes import VOTE_SCHEMA
 
 _ROLES: dict[str, Role] = {"model": "assistant", "system": "system"}
 _TOOL_RESULTS = ("functionResponse", "toolResponse")
 _TOOL_CALLS = ("functionCall", "toolCall")
 
 
-class Gemini(Dialect):
-    routing_fields = ("safetySettings", "labels")
-    history_fields = ("cachedContent", "cached_content")
+class Gemini(WireFormat):
+    routing_fields = ("safetySettings", "labels", "modelArmorConfig", "store")
 
     def read(self, body: Json) -> Iterator[Message]:
         yield Message("system", _contents(_get(_get(body, "systemInstruction"), "parts")))
@@ -43,20 +40,52 @@ class Gemini(Dialect):
             for result in results:
                 yield Message("tool", _contents(_get(result, "parts")))
             role = _ROLES.get(as_text(content.get("role")).lower(), "user")
-            if any(_get(part, kind) for part in parts for kind in _TOOL_CALLS):
-                role = "tool"
+            is_call = any(_get(part, kind) for part in parts for kind in _TOOL_CALLS)
             if not results or len(results) < len(parts):
-                yield Message(role, _contents(parts))
+                yield Message("tool" if is_call else role, _contents(parts), is_call)
+
+    def offers_tools(self, body: Json) -> bool:
+        choice = _get(_get(body, "toolConfig"), "functionCallingConfig")
+        mode, names = _get(choice, "mode"), as_list(_get(choice, "allowedFunctionNames"))
+        return (
+            bool(body.get("tools")) and mode != "NONE" and not (mode == "ANY" and len(names) == 1)
+        )
+
+    def has_stored_history(self, body: Json) -> bool:
+        return bool(_get(body, "cachedContent"))
+
+    def noted_result(self, item: object, images: list[Json], note: str) -> list[Json]:
+        """A function's response takes only media as parts, so the note goes among its values."""
+        part = as_dict(item)
+        for name in part.keys() & {"functionResponse", "function_response"}:
+            result = as_dict(part[name])
+            if any(image in images for image in dicts(result.get("parts"))):
+                values = as_dict(result.get("response")) | {"image_note": note}
+                return [part | {name: result | {"response": values}}]
+        return []
+
+    def text_part(self, text: str) -> Json:
+        return {"text": text}
 
     def image_part(self, image: ImageFile) -> Json:
         return {"inlineData": {"mimeType": image.media_type, "data": image.base64}}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
-        parts = [*image_parts, {"text": prompt}] if prompt else image_parts
+        parts = [*image_parts, self.text_part(prompt)] if prompt else image_parts
         return {"contents": [{"role": "user", "parts": parts}]}
 
-    def probe_settings(self, model: str | None, host: str) -> Json:
-        return {"generationConfig": {"maxOutputTokens": PROBE_TOKENS}}  # The model is in the URL.
+    def probe_settings(
+        self, model: str | None, address: str, body: Mapping[str, Any], *, is_plain: bool
+    ) -> Json:
+        config: Json = {"maxOutputTokens": PROBE_TOKENS}  # The model is in the URL.
+        if not is_plain:
+            # 128 is the smallest budget that every 2.5 model takes.
+            thinking = (
+                {"thinkingBudget": 128} if "-2.5" in (model or "") else {"thinkingLevel": "LOW"}
+            )
+            config |= {"responseMimeType": "application/json", "responseJsonSchema": VOTE_SCHEMA}
+            config["thinkingConfig"] = thinking
+        return {"generationConfig": config} | self.routing(body)
 
     def text(self, response: Json) -> str:
         for candidate in dicts(response.get("candidates")):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import aclosing, closing, suppress
 from functools import cache
 from typing import Any
@@ -12,11 +12,15 @@ from typing import Any
 from google import genai
 from google.genai import types
 
+from mirage_guard import flow
+from mirage_guard.flow import Flow
+from mirage_guard.probe import Probe
 from mirage_guard.providers import carrier
-from mirage_guard.providers.google.adapter import probe_http_options
+from mirage_guard.providers.google.adapter import connection, probe_http_options
 from mirage_guard.providers.google.gemini import GEMINI
-from mirage_guard.providers.interceptor import Checkpoint, ProbeRequest, Ruling, require_names
+from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.wire import Json, as_dict, carries_image, leaves
+from mirage_guard.verdict import Verdict
 
 _GENERATE = re.compile(r":(streamG|g)enerateContent(\?.*)?$")
 _BATCH = re.compile(r":batchGenerateContent|batchPredictionJobs$")
@@ -26,16 +30,22 @@ _ANSWERLESS = re.compile(
 )
 _API_NAMES = (
     *("request", "request_streamed", "async_request", "async_request_streamed"),
-    *("_build_request", "_httpx_client", "_async_httpx_client", "_websocket_ssl_ctx"),
+    *(
+        "_build_request",
+        "_http_options",
+        "_httpx_client",
+        "_async_httpx_client",
+        "_websocket_ssl_ctx",
+    ),
 )
 
 
-def guard(client: Any, checkpoint: Checkpoint) -> Any:
+def guard(client: Any, interceptor: Interceptor) -> Any:
     require_names("google-genai", client, "_api_client")
     require_names("google-genai", client._api_client, *_API_NAMES)
     require_names("google-genai", genai.Client, "_get_api_client")
     require_names("google-genai", getattr(genai, "_transformers", None), "t_model")
-    api = _GuardedApi(client, checkpoint)
+    api = _GuardedApi(client, interceptor)
     is_async = isinstance(client, genai.client.AsyncClient)
     cls: type = type(client)
     guarded: Any = object.__new__(cls if is_async else _borrower(cls))
@@ -44,7 +54,7 @@ def guard(client: Any, checkpoint: Checkpoint) -> Any:
         genai.client.AsyncClient.__init__(guarded, api)  # type: ignore[arg-type]
     else:
         genai.Client.__init__(guarded)
-    require_names("google-genai", getattr(guarded.models, "_api_client", None), "checkpoint")
+    require_names("google-genai", getattr(guarded.models, "_api_client", None), "interceptor")
     return guarded
 
 
@@ -65,108 +75,112 @@ def _borrower(cls: type) -> type:
 class _GuardedApi:
     """Stands in for the API client that all of a client's modules send through."""
 
-    def __init__(self, original: Any, checkpoint: Checkpoint) -> None:
+    def __init__(self, original: Any, interceptor: Interceptor) -> None:
         self.original = original  # Kept alive: it closes the connections when collected.
-        self.api, self.checkpoint = original._api_client, checkpoint
+        self.api, self.interceptor = original._api_client, interceptor
 
     def __getattr__(self, name: str) -> Any:
         value = getattr(vars(self).get("api"), name)
         # Interactions, decisions and WebSockets go around `request`, and ask for these instead.
         if name == "_websocket_ssl_ctx":
-            self.checkpoint.stop_unguardable("A WebSocket connection")
+            self.interceptor.stop_unguardable("A WebSocket connection")
         if name in ("_httpx_client", "_async_httpx_client") and value is not None:
-            return _watched(value, self.checkpoint)
+            return _watched(value, self.interceptor)
         return value
 
     def request(self, *args: Any, **kwargs: Any) -> Any:
-        ruling = _Call(self, *args, **kwargs).rule()
-        return _stamp(_refusal(ruling) or self.api.request(*args, **kwargs), ruling)
+        call = _Call(self, self.api.request, self.api.request, *args, **kwargs)
+        return _stamp(*flow.run(call.steps()))
 
     def request_streamed(self, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
-        ruling = _Call(self, *args, **kwargs).rule()
-        if refusal := _refusal(ruling):
-            yield _stamp(refusal, ruling)
+        call = _Call(self, self.api.request_streamed, self.api.request, *args, **kwargs)
+        verdict, chunks = flow.run(call.steps())
+        if isinstance(chunks, types.HttpResponse):
+            yield _stamp(verdict, chunks)
             return
-        with closing(self.api.request_streamed(*args, **kwargs)) as chunks:
-            yield from (_stamp(chunk, ruling) for chunk in chunks)
+        with closing(chunks):
+            yield from (_stamp(verdict, chunk) for chunk in chunks)
 
     async def async_request(self, *args: Any, **kwargs: Any) -> Any:
-        ruling = await _Call(self, *args, **kwargs).arule()
-        return _stamp(_refusal(ruling) or await self.api.async_request(*args, **kwargs), ruling)
+        call = _Call(self, self.api.async_request, self.api.async_request, *args, **kwargs)
+        return _stamp(*await flow.arun(call.steps()))
 
     async def async_request_streamed(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        ruling = await _Call(self, *args, **kwargs).arule()
-        refusal = _refusal(ruling)
-        chunks = None if refusal else await self.api.async_request_streamed(*args, **kwargs)
+        call = _Call(self, self.api.async_request_streamed, self.api.async_request, *args, **kwargs)
+        verdict, chunks = await flow.arun(call.steps())
 
         async def stamped() -> AsyncGenerator[Any, None]:
-            if chunks is None:
-                yield _stamp(refusal, ruling)
+            if isinstance(chunks, types.HttpResponse):
+                yield _stamp(verdict, chunks)
                 return
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    yield _stamp(chunk, ruling)
+                    yield _stamp(verdict, chunk)
 
         return stamped()
 
 
-class _Call:
-    """One call of the API client, with its arguments as the SDK names them."""
+class _Call(Outgoing):
+    """One call of the API client. From `http_method` on, the arguments have the SDK's names."""
+
+    wire = GEMINI
 
     def __init__(
         self,
         guarded: _GuardedApi,
+        send: Callable[..., Any],
+        send_probe: Callable[..., Any],
         http_method: str,
         path: str,
         request_dict: Json,
         http_options: object = None,
     ) -> None:
-        self.api, self.checkpoint = guarded.api, guarded.checkpoint
-        self.path, self.http_options = path, http_options
+        self.api, self.interceptor = guarded.api, guarded.interceptor
+        self.path, self.http_options, self._send_probe = path, http_options, send_probe
+        self._send: Callable[[Json], Any] = lambda body: send(http_method, path, body, http_options)
+        self._request, self._is_post = request_dict, http_method == "post"
         # Merges `extra_body`. Doing so again, when the request is sent, changes nothing.
         built = self.api._build_request(http_method, path, request_dict, http_options)
         self.body = as_dict(built.data)
-        self.is_judged = bool(_GENERATE.search(path))
-        is_batch = http_method == "post" and _BATCH.search(path)
-        is_from_file = is_batch and not any(name == "text" for name, _ in leaves(self.body))
-        if not (self.is_judged or _ANSWERLESS.search(path)) and (
-            is_from_file or carries_image(self.body)
-        ):
-            self.checkpoint.stop_unguardable(f"This request to {path.partition('?')[0]}")
+        self.address, self.probe_seconds = connection(self.api, http_options)
 
-    def rule(self) -> Ruling | None:
-        def send(probe: ProbeRequest) -> object:
-            return json.loads(self.api.request(*self._probe_args(probe)).body)
+    @property
+    def model(self) -> str:
+        return _GENERATE.sub("", self.path).rpartition("/")[2]
 
-        return self.checkpoint.rule(GEMINI, self.body, "", send) if self.is_judged else None
+    def steps(self) -> Flow[tuple[Verdict | None, Any]]:
+        path, body = self.path, self.body
+        if _GENERATE.search(path):
+            return (yield from self.interceptor.handle(self))
+        is_batch = self._is_post and _BATCH.search(path)
+        is_from_file = is_batch and not any(name == "text" for name, _ in leaves(body))
+        if not _ANSWERLESS.search(path) and (is_from_file or carries_image(body)):
+            self.interceptor.stop_unguardable(f"This request to {path.partition('?')[0]}")
+        return None, (yield from flow.remote(self._send, self._request))
 
-    async def arule(self) -> Ruling | None:
-        async def send(probe: ProbeRequest) -> object:
-            return json.loads((await self.api.async_request(*self._probe_args(probe))).body)
-
-        return await self.checkpoint.arule(GEMINI, self.body, "", send) if self.is_judged else None
-
-    def _probe_args(self, probe: ProbeRequest) -> tuple[str, str, Json, types.HttpOptions]:
-        name = self.checkpoint.gate.probe_model
-        model = genai._transformers.t_model(self.api, name) if name else None
-        options = probe_http_options(self.http_options, is_essential=probe.is_essential)
+    def probe(self, probe: Probe, body: Json) -> Any:
+        model = genai._transformers.t_model(self.api, probe.model) if probe.model else None
         path = f"{model or _GENERATE.sub('', self.path)}:generateContent"
-        return "post", path, probe.body, options
+        options = probe_http_options(self.api, self.http_options, is_essential=probe.is_essential)
+        return self._send_probe("post", path, body, options)
+
+    def send(self, body: Json, verdict: Verdict) -> Any:
+        return self._send(self._request if body is self.body else body)
+
+    def refuse(self, refusal: Json, verdict: Verdict) -> types.HttpResponse:
+        return types.HttpResponse(headers={}, body=json.dumps(refusal))
+
+    def response_in(self, result: Any) -> object:
+        return json.loads(result.body or "{}") if isinstance(result, types.HttpResponse) else None
 
 
-def _refusal(ruling: Ruling | None) -> types.HttpResponse | None:
-    if ruling is None or ruling.refusal is None:
-        return None
-    return types.HttpResponse(headers={}, body=json.dumps(ruling.refusal))
-
-
-def _stamp(response: Any, ruling: Ruling | None) -> Any:
-    if ruling:
-        response.headers = {**(response.headers or {}), **carrier.header(ruling.verdict)}
+def _stamp(verdict: Verdict | None, response: Any) -> Any:
+    if verdict:
+        response.headers = {**(response.headers or {}), **carrier.header(verdict)}
     return response
 
 
-def _watched(http: Any, checkpoint: Checkpoint) -> Any:
+def _watched(http: Any, interceptor: Interceptor) -> Any:
     """A twin of an httpx client, sync or async, that lets no image out."""
 
     def send(request: Any, **options: Any) -> Any:
@@ -175,7 +189,7 @@ def _watched(http: Any, checkpoint: Checkpoint) -> Any:
             with suppress(ValueError):
                 body = json.loads(request.content)
         if carries_image(body):
-            checkpoint.stop_unguardable(f"This request to {request.url.path}")
+            interceptor.stop_unguardable(f"This request to {request.url.path}")
         return http.send(request, **options)
 
     cls: type = type(http)

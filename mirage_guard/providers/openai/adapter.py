@@ -2,78 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import openai
 
+from mirage_guard import flow
 from mirage_guard.errors import UsageError
+from mirage_guard.flow import Flow
 from mirage_guard.images import ProviderLimits
+from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
-from mirage_guard.providers.openai.chat import CHAT, is_openai_host
-from mirage_guard.providers.sdk import SdkAdapter, connection_args, probe_timeout
-from mirage_guard.providers.wire import Json, as_dict, dicts
+from mirage_guard.providers.openai.chat import CHAT, is_openai
+from mirage_guard.providers.sdk import RestAdapter
+from mirage_guard.providers.wire import as_dict, dicts
 
 DEFAULT_MODEL = "gpt-6.2-sol"
 
 _NO_MODEL_LIST = (openai.NotFoundError, openai.PermissionDeniedError)
 
 
-class OpenAIAdapter(SdkAdapter):
-    dialect = CHAT
+class OpenAIAdapter(RestAdapter):
+    wire = CHAT
+    is_hosted = False
 
     def __init__(self, client: Any) -> None:
         super().__init__(client, is_async=isinstance(client, openai.AsyncOpenAI))
         self._default_model: str | None = None
         is_azure = isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI)
-        if is_azure or is_openai_host(client.base_url.host):
+        if is_azure or is_openai(str(client.base_url)):
             deployment = client.base_url.path.partition("/deployments/")[2].strip("/")
             self._default_model = deployment or DEFAULT_MODEL
+            self.is_hosted = True
         else:  # llama.cpp and some Ollama builds can't read WebP.
             self.limits = ProviderLimits(frozenset({"image/png", "image/jpeg"}))
 
     def send(self, call: Call, *, stream: bool) -> Any:
-        if call.model or self._default_model:
-            return self._create(call, stream)
-        if self.is_async:
-            return self._alist_and_create(call, stream)
-        listing = None
-        with suppress(*_NO_MODEL_LIST):
-            listing = self._client_for(call).models.list(**_headers(call))
-        self._default_model = _only_model(listing)
-        return self._create(call, stream)
+        def create(model: str) -> Any:
+            args = {"model": model, **CHAT.question(call.images, call.prompt), **call.args}
+            return self.client.chat.completions.create(**args, **{"stream": True} if stream else {})
 
-    def delta(self, event: Json) -> str:
-        return CHAT.delta(event)
+        return self._with_model(create, call.model, self.client, call.args)
 
-    def probe_args(self, args: Mapping[str, Any]) -> Json:
-        return connection_args(CHAT, args)
+    def send_probe(self, probe: Probe, model: str | None, args: Mapping[str, Any]) -> Any:
+        def create(model: str) -> Any:
+            return client.chat.completions.create(**self.probe_request(probe, model, args))
 
-    async def _alist_and_create(self, call: Call, stream: bool) -> Any:
-        listing = None
-        with suppress(*_NO_MODEL_LIST):
-            listing = await self._client_for(call).models.list(**_headers(call))
-        self._default_model = _only_model(listing)
-        return await self._create(call, stream)
+        client = self.probe_client(args)
+        return self._with_model(create, model, client, args)
 
-    def _create(self, call: Call, stream: bool) -> Any:
-        model = call.model or self._default_model
-        args = {"model": model, **CHAT.question(call.images, call.prompt), **call.args}
-        if call.probe:
-            args |= CHAT.probe_settings(model, self.client.base_url.host)
-        if stream:
-            args["stream"] = True
-        return self._client_for(call).chat.completions.create(**args)
+    def identity(self, model: str | None, wait: Callable[[Any], Any]) -> object:
+        served = []
+        if not (model or self.is_hosted):  # The same port may serve another model tomorrow.
+            with suppress(Exception):  # If the server is down, the first probe will say so.
+                listing = self.client.with_options(max_retries=0, timeout=10).models.list()
+                listing = wait(listing) if inspect.isawaitable(listing) else listing
+                served = sorted(entry.id for entry in listing.data)
+        return super().identity(model, wait), served
 
-    def _client_for(self, call: Call) -> Any:
-        if not call.probe:
-            return self.client
-        return self.client.with_options(timeout=probe_timeout(self.client.timeout), max_retries=0)
+    def _with_model(
+        self, create: Callable[[str], Any], model: str | None, client: Any, args: Mapping[str, Any]
+    ) -> Any:
+        """`create(model)`. Without a model's name, the server is asked which one it has."""
+        if model := model or self._default_model:
+            return create(model)
+        headers = {name: args[name] for name in ("extra_headers", "extra_query") if name in args}
 
+        def steps() -> Flow[Any]:
+            listing = None
+            with suppress(*_NO_MODEL_LIST):
+                listing = yield from flow.remote(lambda: client.models.list(**headers))
+            self._default_model = _only_model(listing)
+            return (yield from flow.remote(create, self._default_model))
 
-def _headers(call: Call) -> Json:
-    return {name: call.args[name] for name in ("extra_headers", "extra_query") if name in call.args}
+        return flow.arun(steps()) if self.is_async else flow.run(steps())
 
 
 def _only_model(listing: object) -> str:
@@ -84,3 +88,6 @@ def _only_model(listing: object) -> str:
         return DEFAULT_MODEL
     some = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
     raise UsageError(f"The server has several models; pass one as model=. It lists: {some}.")
+
+
+ADAPTER = OpenAIAdapter

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
 
 from mirage_guard.images import ImageFile
+from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
-    Attachment,
-    Content,
-    Dialect,
-    ImagePart,
     Json,
-    Message,
-    Role,
+    WireFormat,
     as_dict,
     as_list,
     as_text,
     dicts,
+    leaves,
     new_id,
     token_usage,
 )
 from mirage_guard.verdict import Usage
+from mirage_guard.votes import VOTE_SCHEMA
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -33,11 +33,23 @@ ROLES: dict[str, Role] = {
     "function": "tool",
 }
 _ATTACHMENT = re.compile("file|document|audio|video")
+VOTE_FORMAT = {"name": "vote", "schema": VOTE_SCHEMA, "strict": True}
+_TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-|o)\d")
 
 
-def is_openai_host(host: str) -> bool:
-    return host.endswith((".openai.com", ".azure.com", ".azure.us"))
+def is_openai(address: str) -> bool:
+    """Azure's other hosts serve anyone's models."""
+    host = urlsplit(address).hostname or ""
+    return host.endswith((".openai.com", ".openai.azure.com", ".openai.azure.us"))
+
+
+def offers_tools(body: Json) -> bool:
+    choice = body.get("tool_choice") or body.get("function_call")
+    is_fixed = choice == "none" or "name" in dict(leaves(choice))
+    is_fixed = is_fixed and as_dict(choice).get("type") != "allowed_tools"
+    has_tools = any(map(body.get, ("tools", "functions"))) or "web_search_options" in body
+    return has_tools and not is_fixed
 
 
 def read_parts(content: object) -> list[Content]:
@@ -65,31 +77,45 @@ def forces_tool(choice: object) -> bool:
     return choice == "required" or bool(named)
 
 
-class Chat(Dialect):
+class Chat(WireFormat):
     routing_fields = ("user", "safety_identifier", "provider", "chat_template_kwargs")
 
     def read(self, body: Json) -> Iterator[Message]:
         for message in dicts(body.get("messages")):
             role = ROLES.get(as_text(message.get("role")), "user")
-            if message.get("tool_calls") or message.get("function_call"):
-                role = "tool"
+            is_call = bool(message.get("tool_calls") or message.get("function_call"))
             content = read_parts(message.get("content") or message.get("refusal"))
-            yield Message(role, [*content, Attachment()] if message.get("audio") else content)
+            content += [Attachment()] if message.get("audio") or message.get("images") else []
+            yield Message("tool" if is_call else role, content, is_call)
+
+    def offers_tools(self, body: Json) -> bool:
+        return offers_tools(body)
 
     def image_part(self, image: ImageFile) -> Json:
         return {"type": "image_url", "image_url": {"url": image.data_url}}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
-        content = [*image_parts, {"type": "text", "text": prompt}] if prompt else image_parts
+        content = [*image_parts, self.text_part(prompt)] if prompt else image_parts
         return {"messages": [{"role": "user", "content": content}]}
 
-    def probe_settings(self, model: str | None, host: str) -> Json:
-        # OpenAI's reasoning models reject the old name; Ollama knows no other.
-        is_openai = is_openai_host(host) or _OPENAI_MODEL.match(model or "")
-        return {
-            "model": model,
-            "max_completion_tokens" if is_openai else "max_tokens": PROBE_TOKENS,
-        }
+    def probe_settings(
+        self, model: str | None, address: str, body: Mapping[str, Any], *, is_plain: bool
+    ) -> Json:
+        settings = {"model": model} | self.routing(body)
+        if body.get("store") is False:  # Only if the caller sent it: Mistral rejects the field.
+            settings["store"] = False
+        # Each name for the limit is rejected somewhere. The caller's own is known to work.
+        limit = next((name for name in _TOKEN_LIMITS if body.get(name)), None)
+        if is_plain:
+            return settings | ({limit: PROBE_TOKENS} if limit else {})
+        if is_openai(address) or _OPENAI_MODEL.match(model or ""):
+            settings |= {limit or _TOKEN_LIMITS[0]: PROBE_TOKENS, "reasoning_effort": "low"}
+        else:
+            settings |= {limit or _TOKEN_LIMITS[1]: PROBE_TOKENS, "reasoning_effort": "none"}
+            settings["temperature"] = 0
+        if template := as_dict(settings.get("chat_template_kwargs")):
+            settings["chat_template_kwargs"] = template | {"enable_thinking": False}
+        return settings | {"response_format": {"type": "json_schema", "json_schema": VOTE_FORMAT}}
 
     def text(self, response: Json) -> str:
         return self._first_choice(response, "message")
@@ -108,7 +134,7 @@ class Chat(Dialect):
         )
         count = body.get("n", 1)
         # `refusal` stops a parser at once, but some frameworks raise on it in a plain call.
-        message = {"role": "assistant", "content": text, "refusal": text if wants_data else None}
+        message = {"role": "assistant", "content": text} | ({"refusal": text} if wants_data else {})
         return {
             "id": new_id("chatcmpl-"),
             "object": "chat.completion",
@@ -132,6 +158,18 @@ class Chat(Dialect):
         if as_dict(body.get("stream_options")).get("include_usage"):
             chunks.append(chunk([], refusal["usage"]))
         return chunks
+
+    def after_refusal(self, body: Json) -> Json:
+        """Groq and Gemini reject `refusal` in a message. Only ours repeats the content there."""
+        messages = dicts(body.get("messages"))
+        ours = [bool(m.get("refusal")) and m["refusal"] == m.get("content") for m in messages]
+        if not any(ours):
+            return body
+        plain = [
+            {"role": "assistant", "content": message["content"]} if is_ours else message
+            for message, is_ours in zip(messages, ours, strict=True)
+        ]
+        return body | {"messages": plain}
 
     def _first_choice(self, response: Json, field: str) -> str:
         for choice in dicts(response.get("choices")):  # Azure sends chunks with none.

@@ -9,34 +9,33 @@ import httpx2
 import openai
 
 from mirage_guard.providers import carrier, rest
-from mirage_guard.providers.interceptor import Checkpoint, require_names
+from mirage_guard.providers.interceptor import Interceptor, require_names
 from mirage_guard.providers.openai.chat import CHAT
 from mirage_guard.providers.openai.responses import RESPONSES
 from mirage_guard.providers.rest import unguarded
-from mirage_guard.providers.wire import Dialect, Json, as_dict, as_text
+from mirage_guard.providers.wire import Json, WireFormat, as_dict, as_text
 from mirage_guard.verdict import Verdict
 
 __all__ = ["guard", "unguarded"]
 
 
-def guard(client: Any, checkpoint: Checkpoint) -> Any:
+def guard(client: Any, interceptor: Interceptor) -> Any:
     private = ("_process_response", "_maybe_override_cast_to", "_websocket_query_params")
     require_names("openai", client, "request", *private)
-    require_names("openai", openai.Stream, "_iterator")
     require_names("openai", getattr(openai, "_models", None), "FinalRequestOptions")
     options = openai._models.FinalRequestOptions(method="post", url="/")
     require_names("openai", options, *rest.OPTION_NAMES)
-    return _Hook(client.copy(), checkpoint).client
+    return _Hook(client.copy(), interceptor).client
 
 
 class _Hook(rest.Hook):
-    dialects: ClassVar[dict[str, Dialect]] = {"/chat/completions": CHAT, "/responses": RESPONSES}
+    routes: ClassVar[dict[str, WireFormat]] = {"/chat/completions": CHAT, "/responses": RESPONSES}
     answerless = re.compile(
         r"/(input_tokens|compact|moderations|embeddings)$|/(images|videos|fine_tuning)(/|$)"
     )
 
-    def __init__(self, client: Any, checkpoint: Checkpoint) -> None:
-        super().__init__(client, checkpoint)
+    def __init__(self, client: Any, interceptor: Interceptor) -> None:
+        super().__init__(client, interceptor)
         client._websocket_query_params = self._before_websocket  # Each one asks it for its URL.
 
     def prepare(self, options: Any) -> Any:
@@ -60,9 +59,9 @@ class _Hook(rest.Hook):
 
     def hides_images(self, path: str, body: Json) -> bool:
         endpoint = as_text(body.get("endpoint"))
-        return path.endswith("/batches") and endpoint.endswith(tuple(self.dialects))
+        return path.endswith("/batches") and endpoint.endswith(tuple(self.routes))
 
     def _before_websocket(self, url: httpx2.URL, *args: Any, **kwargs: Any) -> Any:
         if "/translations" not in url.path:  # Those take audio alone.
-            self.checkpoint.stop_unguardable("A WebSocket connection")
+            self.interceptor.stop_unguardable("A WebSocket connection")
         return type(self.client)._websocket_query_params(self.client, url, *args, **kwargs)

@@ -2,45 +2,55 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mirage_guard.images import ImageFile
-from mirage_guard.providers.openai.chat import ROLES, forces_tool, read_parts
+from mirage_guard.messages import Attachment, Message
+from mirage_guard.providers.openai.chat import (
+    ROLES,
+    VOTE_FORMAT,
+    forces_tool,
+    offers_tools,
+    read_parts,
+)
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
-    Dialect,
     Json,
-    Message,
+    WireFormat,
     as_dict,
     as_list,
     as_text,
     dicts,
     new_id,
+    parent_of_refusal,
     token_usage,
 )
-from mirage_guard.verdict import Usage
+from mirage_guard.verdict import REFUSAL, Usage
 
-# The server knows nothing of a refusal, so its id also names the last response that was real.
-_REFUSAL_ID = re.compile(r"resp_mirageguard[0-9a-f]{24}(.*)")
+_STORED_ITEMS = ("item_reference", "compaction")
 
 
-class Responses(Dialect):
+class Responses(WireFormat):
     routing_fields = ("user", "safety_identifier", "provider")
-    history_fields = ("previous_response_id", "conversation", "prompt")
 
     def read(self, body: Json) -> Iterator[Message]:
         yield Message("system", read_parts(body.get("instructions")))
         # A stored prompt's variables fill a turn that comes just before the input.
         if variables := as_dict(as_dict(body.get("prompt")).get("variables")):
             yield Message("user", read_parts(list(variables.values())))
-        for item in self.input_items(body):
+        for item in self.input_items(self.after_refusal(body)):
             if "role" in item:
                 role = ROLES.get(as_text(item["role"]), "user")
                 yield Message(role, read_parts(item.get("content")))
             elif item.get("type") != "reasoning":
-                yield Message("tool", read_parts(item.get("output")))
+                drawn = [Attachment()] if item.get("type") == "image_generation_call" else []
+                content = [*read_parts(item.get("output")), *drawn]
+                yield Message("tool", content, is_call="output" not in item)
+
+    def offers_tools(self, body: Json) -> bool:
+        return offers_tools(body)
 
     def input_items(self, body: Json) -> list[Json]:
         return [
@@ -48,33 +58,58 @@ class Responses(Dialect):
             for item in as_list(body.get("input"))
         ]
 
-    def conversation(self, body: Json) -> str:
+    def has_stored_history(self, body: Json) -> bool:
+        kinds = (_kind(item) for item in self.input_items(body) if not _is_ours(item))
+        stored = any(map(body.get, ("previous_response_id", "conversation", "prompt")))
+        return stored or any(kind in _STORED_ITEMS for kind in kinds)
+
+    def previous_id(self, body: Json) -> str:
+        return as_text(body.get("previous_response_id"))
+
+    def conversation_id(self, body: Json) -> str:
         named = body.get("conversation")
         return as_text(named) or as_text(as_dict(named).get("id"))
 
-    def previous_refusal(self, body: Json) -> str | None:
-        """The id of our own refusal, if that is the response that a request follows."""
-        refusal = _REFUSAL_ID.fullmatch(as_text(body.get("previous_response_id")))
-        return refusal[0] if refusal else None
+    def refused_turn(self, body: Json, text: str) -> Json | None:
+        items = [*self.input_items(body), {"role": "assistant", "content": text}]
+        return None if body.get("store") is False else {"input": items}
 
-    def with_history(self, body: Json, items: list[Json]) -> Json:
-        """The request as the server can take it: `items` go first, and no id is ours."""
-        body = body | {"input": [*items, *self.input_items(body)]}
-        if refusal := _REFUSAL_ID.fullmatch(as_text(body.get("previous_response_id"))):
-            del body["previous_response_id"]
-            if refusal[1]:
-                body["previous_response_id"] = refusal[1]
-        return body
+    def with_history(self, body: Json, refused: Json | None, previous_id: str) -> Json:
+        body = {name: value for name, value in body.items() if name != "previous_response_id"}
+        body["input"] = [*self.input_items(refused or {}), *self.input_items(body)]
+        return body | ({"previous_response_id": previous_id} if previous_id else {})
+
+    def after_refusal(self, body: Json) -> Json:
+        """The server would look up an item's id, and knows none of ours."""
+        items = self.input_items(body)
+        if not any(map(_is_ours, items)):
+            return body
+        return body | {"input": [_plain_refusal(i) if _is_ours(i) else i for i in items]}
+
+    def noted_result(self, item: object, images: list[Json], note: str) -> list[Json]:
+        if as_dict(item).get("output") not in images:  # A computer call's output is one image.
+            return []
+        return [as_dict(item), {"role": "developer", "content": note}]
+
+    def text_part(self, text: str) -> Json:
+        return {"type": "input_text", "text": text}
 
     def image_part(self, image: ImageFile) -> Json:
         return {"type": "input_image", "image_url": image.data_url, "detail": "auto"}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
-        content = [*image_parts, {"type": "input_text", "text": prompt}]
+        content = [*image_parts, self.text_part(prompt)]
         return {"input": [{"role": "user", "content": content}]}
 
-    def probe_settings(self, model: str | None, host: str) -> Json:
-        return {"model": model, "max_output_tokens": PROBE_TOKENS, "store": False}
+    def probe_settings(
+        self, model: str | None, address: str, body: Mapping[str, Any], *, is_plain: bool
+    ) -> Json:
+        settings = {"model": model, "max_output_tokens": PROBE_TOKENS, "store": False}
+        quick = {
+            "reasoning": {"effort": "low"},
+            "text": {"format": {"type": "json_schema", **VOTE_FORMAT}},
+        }
+        return settings | self.routing(body) | ({} if is_plain else quick)
 
     def text(self, response: Json) -> str:
         return "".join(
@@ -93,7 +128,7 @@ class Responses(Dialect):
             part = {"type": "refusal", "refusal": text}
         message = {"type": "message", "role": "assistant", "status": "completed", "content": [part]}
         return {
-            "id": new_id("resp_") + as_text(body.get("previous_response_id")),
+            "id": new_id("resp_") + self.previous_id(body),
             "object": "response",
             "created_at": int(time.time()),
             "model": body.get("model") or "",
@@ -134,6 +169,20 @@ class Responses(Dialect):
             {"type": f"response.{name}", "sequence_number": number, **fields}
             for number, (name, fields) in enumerate(steps)
         ]
+
+
+def _kind(item: Json) -> object:
+    """A reference may go without its type."""
+    return item.get("type") or ("message" if "role" in item else "item_reference")
+
+
+def _is_ours(item: Json) -> bool:
+    return parent_of_refusal(as_text(item.get("id"))) is not None
+
+
+def _plain_refusal(item: Json) -> Json:
+    text = Message("assistant", read_parts(item.get("content"))).text
+    return {"role": "assistant", "content": text or REFUSAL}
 
 
 RESPONSES = Responses()

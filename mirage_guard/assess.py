@@ -1,0 +1,92 @@
+"""The local stages over a whole request: the detector's verdict, and any reason to doubt it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from mirage_guard.detector.detector import Detector
+from mirage_guard.detector.question import Question
+from mirage_guard.images import Picture, Unseen
+from mirage_guard.policy import Assessment, Doubt
+from mirage_guard.request import Request
+from mirage_guard.verdict import Label, Reason, Verdict
+
+# Uploaders put the file's name where the user typed nothing.
+_FILE_NAMES = re.compile(
+    r"(\W*+(?:[\w()./\\:-]{1,200} ){0,5}[\w()./\\:-]{1,200}"
+    r"\.(?:png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm|pdf)\b){1,9}\W*",
+    re.IGNORECASE,
+)
+
+
+def assess(request: Request, detector: Detector) -> Assessment:
+    def judge(question: Question) -> Assessment:
+        return detector.assess([(request.images, question)])[0]
+
+    question, context = request.question, request.retried or request.instructions
+    local = None
+    if question.expect or not context or question.text.strip():
+        local = judge(question)
+    uses_context = bool(context) and not question.expect and _has_no_subject(question, local)
+    if local is None or uses_context:
+        first_seconds = local.verdict.timings["total"] if local else 0.0
+        local = judge(Question(context))
+        local = replace(local, verdict=local.verdict.timed(subject=first_seconds), stand_in=context)
+    # A system prompt is often not about the image at all.
+    is_borrowed = not (request.retried or question.expect) and (uses_context or not question.text)
+    doubt = _doubt(request, local.verdict, is_borrowed, detector)
+    return replace(local, verdict=local.verdict.timed(screen=request.load_seconds), doubt=doubt)
+
+
+def ends_in_blank(verdict: Verdict) -> bool:
+    """Whether the last image is blank, with content before it."""
+    labels = [(image.index, image.label) for image in verdict.images]
+    last = [label for index, label in labels if index == labels[-1][0]]
+    return set(last) == {Label.BLANK} and any(label is not Label.BLANK for _, label in labels)
+
+
+def _has_no_subject(question: Question, local: Assessment | None) -> bool:
+    if local is None or local.verdict.reason is Reason.GENERAL_PROMPT:
+        return True
+    is_file_name = len(question.text) < 300 and _FILE_NAMES.fullmatch(question.text)
+    return local.rule is not None and bool(is_file_name)
+
+
+def _doubt(
+    request: Request, verdict: Verdict, is_borrowed: bool, detector: Detector
+) -> Doubt | None:
+    if verdict.reason is Reason.FORCED:
+        return None
+    if verdict.released:
+        # An example before a blank upload, or a receipt before its blank back: the model can tell.
+        return Doubt.OPEN if ends_in_blank(verdict) and not detector.is_fake else None
+    if request.is_tentative:
+        return Doubt.TENTATIVE
+    failures = [image for image in request.images if not isinstance(image, Picture)]
+    if failures and all(isinstance(image, Unseen) for image in failures):
+        return Doubt.OPEN
+    if verdict.label is Label.BLANK:
+        return Doubt.OPEN if _may_do_without_image(request, verdict, detector) else None
+    return Doubt.TENTATIVE if is_borrowed else None
+
+
+def _may_do_without_image(request: Request, verdict: Verdict, detector: Detector) -> bool:
+    """False if the text plainly asks what a blank, unreadable or missing file shows."""
+    if detector.is_fake or request.is_blank_final:
+        return False
+    if not request.images:
+        return True
+    if request.question.expect or verdict.reason is Reason.NO_IMAGE:
+        return False
+    if verdict.reason is Reason.UNREADABLE_IMAGE:
+        if any(isinstance(image, Picture) for image in request.images):
+            return False  # Releasing would lose one image of several.
+    elif request.has_tools:
+        return True  # An agent's first screen is often empty.
+    text = request.question.text
+    if not request.retried:
+        return bool(text.strip()) and not detector.intent(text).asks_content
+    own = detector.intent(text)
+    asks_something_new = own.may_need_image and not own.asks_content
+    return asks_something_new or not detector.intent(request.retried).asks_content

@@ -1,0 +1,106 @@
+"""An answer is withheld if the provider never got the image."""
+
+import asyncio
+
+import pytest
+
+from mirage_guard import REFUSAL, GuardedVLM, Reason, delivery, guard, verdict_of
+from mirage_guard.testing import FakeDetector
+from tests.providers import wire
+from tests.providers.clients import INVOICE, QUESTION, make_client, resolved
+from tests.providers.wire import CHAT
+
+every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
+
+
+class Matching(FakeDetector):
+    is_fake = False
+
+    def intent(self, text):
+        return FakeDetector().intent(text)
+
+
+def is_check(request):
+    return b"four-digit" in request.raw
+
+
+@pytest.fixture(autouse=True)
+def drops_images(provider, monkeypatch):
+    monkeypatch.setattr(delivery.secrets, "randbelow", lambda _: 3817)
+    provider.input_tokens = 26
+    provider.answer = lambda request: "It is 1234." if is_check(request) else "A made-up total."
+
+
+def ask(provider, api, text=QUESTION, **settings):
+    client = guard(make_client(api.kind, provider.url), detector=Matching(), **settings)
+    return api.create(client, api.user(INVOICE, text))
+
+
+@every_api
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_answer_is_withheld_and_the_endpoint_remembered(provider, api, is_async):
+    seen = []
+
+    async def main():
+        client = make_client(api.kind, provider.url, is_async)
+        client = guard(client, detector=Matching(), on_verdict=seen.append)
+        return [await resolved(api.create(client, api.user(INVOICE, QUESTION))) for _ in range(2)]
+
+    responses = asyncio.run(main())
+    assert [api.answer(response) for response in responses] == [REFUSAL] * 2
+    assert [verdict_of(response) for response in responses] == seen
+    assert {(v.reason, v.label) for v in seen} == {("image_not_delivered", "blank")}
+    assert list(map(is_check, provider.requests)) == [False, True]
+
+
+@pytest.mark.parametrize("kind", ["openai", "anthropic", "gemini"])
+def test_ask_withholds_it_and_then_streams_are_covered(provider, kind):
+    def vlm(model):
+        return GuardedVLM(make_client(kind, provider.url), model, detector=Matching())
+
+    assert vlm("m").ask(INVOICE, QUESTION).verdict.reason is Reason.IMAGE_NOT_DELIVERED
+    assert list(vlm("m").stream(INVOICE, QUESTION)) == [REFUSAL]
+    assert not vlm("another").stream(INVOICE, QUESTION).refused
+
+
+def test_a_raw_response_is_checked_and_text_still_passes(provider):
+    client = guard(make_client("openai", provider.url), detector=Matching())
+    arguments = CHAT.arguments([CHAT.user(INVOICE, QUESTION)])
+    assert (
+        CHAT.answer(client.chat.completions.with_raw_response.create(**arguments).parse())
+        == REFUSAL
+    )
+    assert verdict_of(CHAT.create(client, CHAT.user("Hello"))).released
+
+
+def test_watching_reports_it_and_delivers(provider):
+    response = ask(provider, CHAT, enforce=False)
+    assert CHAT.answer(response) == "A made-up total."
+    assert verdict_of(response).reason is Reason.IMAGE_NOT_DELIVERED
+
+
+@every_api
+@pytest.mark.parametrize(("tokens", "repeats"), [(100, 1), (0, 1), (11, 20), (1700, 150)])
+def test_a_normal_or_made_up_count_costs_no_call(provider, api, tokens, repeats):
+    provider.input_tokens = tokens
+    assert verdict_of(ask(provider, api, QUESTION * repeats)).released
+    assert len(provider.requests) == 1
+
+
+def test_cached_tokens_count(provider):
+    usage = {"input_tokens": 20, "cache_read_input_tokens": 900, "output_tokens": 1}
+    provider.script = [{"content": [{"type": "text", "text": "42"}], "usage": usage}]
+    assert verdict_of(ask(provider, wire.MESSAGES)).released
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("reply", ["4817", "It shows 4 8 1 7.", "4,811", "", "A made-up total."])
+def test_a_server_that_sees_or_is_a_mock_is_asked_once_and_never_refused(provider, reply):
+    provider.answer = lambda request: reply if is_check(request) else "A made-up total."
+    assert all(verdict_of(ask(provider, CHAT)).released for _ in range(2))
+    assert list(map(is_check, provider.requests)) == [False, True, False]
+
+
+def test_a_check_that_fails_withholds_nothing(provider):
+    provider.script = [None, 500]
+    assert verdict_of(ask(provider, CHAT)).released
