@@ -70,7 +70,9 @@ def load_parts(parts: Sequence[ImagePart], *, allow_private_urls: bool) -> list[
             images = list(pool.map(load, parts))
     else:
         images = list(map(load, parts))
-    limits.check_image_count(sum(i.frame_count if isinstance(i, Picture) else 1 for i in images))
+    limits.check_image_count(
+        sum(i.reader.image_count if isinstance(i, Picture) else 1 for i in images)
+    )
     return images
 
 

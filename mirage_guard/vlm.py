@@ -15,7 +15,7 @@ from mirage_guard.detector.question import Question
 from mirage_guard.errors import UsageError
 from mirage_guard.flow import Flow
 from mirage_guard.gate import Gate
-from mirage_guard.images import ImageInput, Picture, UnusableImage, as_sources
+from mirage_guard.images import ImageInput, Picture, UnusableImage, as_sources, export_all
 from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
@@ -165,11 +165,12 @@ class GuardedVLM:
     def _call(
         self, request: Request, prompt: str, model: str | None, args: Mapping[str, Any]
     ) -> Call:
-        files = []
+        pictures = []
         for image in request.images:
             with suppress(UnusableImage):  # Only a request that is not enforced can have one.
-                files += image.export(self.adapter.limits) if isinstance(image, Picture) else []
-        return Call(tuple(files), prompt, model, args=args)
+                if isinstance(image, Picture) and image.frame(0):
+                    pictures.append(image)
+        return Call(tuple(export_all(pictures, self.adapter.limits)), prompt, model, args=args)
 
     def _reject_inline(self) -> None:
         if self._gate.config.self_assessment == "inline":

@@ -71,7 +71,9 @@ def load_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[
             if not isinstance(error, UnusableImage):
                 raise
             images.append(error)
-        limits.check_image_count(sum(i.frame_count for i in images if isinstance(i, Picture)))
+        limits.check_image_count(
+            sum(i.reader.image_count for i in images if isinstance(i, Picture))
+        )
     return images
 
 
