@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from dataclasses import replace
 
 from mirage_guard.detector.detector import Detector
@@ -12,6 +13,7 @@ from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Reason, Verdict
 
+_VAGUE_BELOW = 0.7
 # Uploaders put the file's name where the user typed nothing.
 _FILE_NAMES = re.compile(
     r"(\W*+(?:[\w()./\\:-]{1,200} ){0,5}[\w()./\\:-]{1,200}"
@@ -24,19 +26,22 @@ def assess(request: Request, detector: Detector) -> Assessment:
     def judge(question: Question) -> Assessment:
         return detector.assess([(request.images, question)])[0]
 
-    question, context = request.question, request.retried or request.instructions
-    local = None
-    if question.expect or not context or question.text.strip():
+    question, started = request.question, time.perf_counter()
+    context = "" if question.expect else request.retried or request.instructions
+    if context and _is_wordless(question):
+        local = replace(judge(Question(context)), stand_in=context)
+    else:
         local = judge(question)
-    uses_context = bool(context) and not question.expect and _has_no_subject(question, local)
-    if local is None or uses_context:
-        first_seconds = local.verdict.timings["total"] if local else 0.0
-        local = judge(Question(context))
-        local = replace(local, verdict=local.verdict.timed(subject=first_seconds), stand_in=context)
-    # A system prompt is often not about the image at all.
-    is_borrowed = not (request.retried or question.expect) and (uses_context or not question.text)
-    doubt = _doubt(request, local.verdict, is_borrowed, detector)
-    return replace(local, verdict=local.verdict.timed(screen=request.load_seconds), doubt=doubt)
+        is_general = local.verdict.reason is Reason.GENERAL_PROMPT
+        if context and (is_general or (_is_vague_match(local) and not request.retried)):
+            other = judge(Question(context))
+            if is_general or not other.verdict.released:
+                local = replace(other, stand_in=context)
+    doubt = _doubt(request, local, detector)
+    # Choosing what to judge, and any text that lost, count as finding the subject.
+    rest = time.perf_counter() - started - local.verdict.timings["total"]
+    seconds = {"screen": request.load_seconds} | ({"subject": max(rest, 0)} if context else {})
+    return replace(local, verdict=local.verdict.timed(**seconds), doubt=doubt)
 
 
 def ends_in_blank(verdict: Verdict) -> bool:
@@ -46,16 +51,18 @@ def ends_in_blank(verdict: Verdict) -> bool:
     return set(last) == {Label.BLANK} and any(label is not Label.BLANK for _, label in labels)
 
 
-def _has_no_subject(question: Question, local: Assessment | None) -> bool:
-    if local is None or local.verdict.reason is Reason.GENERAL_PROMPT:
-        return True
-    is_file_name = len(question.text) < 300 and _FILE_NAMES.fullmatch(question.text)
-    return local.rule is not None and bool(is_file_name)
+def _is_wordless(question: Question) -> bool:
+    text = question.prompt.strip()
+    return not text or (len(text) < 300 and _FILE_NAMES.fullmatch(text) is not None)
 
 
-def _doubt(
-    request: Request, verdict: Verdict, is_borrowed: bool, detector: Detector
-) -> Doubt | None:
+def _is_vague_match(local: Assessment) -> bool:
+    """Such as "Extract the data", which suits any document, and so proves little."""
+    return local.verdict.released and local.verdict.features.get("subject", 1.0) < _VAGUE_BELOW
+
+
+def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | None:
+    verdict, question = local.verdict, request.question
     if verdict.reason is Reason.FORCED:
         return None
     if verdict.released:
@@ -68,6 +75,8 @@ def _doubt(
         return Doubt.OPEN
     if verdict.label is Label.BLANK:
         return Doubt.OPEN if _may_do_without_image(request, verdict, detector) else None
+    # A system prompt is often not about the image at all.
+    is_borrowed = (local.stand_in or not question.text) and not (request.retried or question.expect)
     return Doubt.TENTATIVE if is_borrowed else None
 
 

@@ -67,7 +67,7 @@ def test_verdicts_and_probes_are_those_of_guarded_vlm(pairs):
 
 def test_a_missing_image_is_an_error_not_a_refusal(folder):
     records = [Record((card("red"),), "red?"), Record((folder / "gone.png",), "?", label="blank")]
-    with pytest.raises(MirageGuardError, match=r"line 2: .*gone\.png"):
+    with pytest.raises(MirageGuardError, match=r"line 2: .*does not exist"):
         evaluate(records, detector=ColourDetector())
 
 
