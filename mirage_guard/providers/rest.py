@@ -106,7 +106,9 @@ class _Call(Outgoing):
         self.hook, self.wire, self.body = hook, wire, body
         self.cast_to, self.how, self.address = cast_to, how, str(hook.client.base_url)
         self.parse = options.post_parser or (lambda parsed: parsed)
-        self.options = options.model_copy(update={"post_parser": self._parse_and_stamp})
+        # Not the bound method: cloud clients deep-copy the options, and would copy its object.
+        changes = {"post_parser": lambda parsed: self._parse_and_stamp(parsed)}
+        self.options = options.model_copy(update=changes)
         self.probe_seconds = probe_timeout(options.timeout or hook.client.timeout)
         self.is_stream = bool(how.get("stream") or body.get("stream"))
 
