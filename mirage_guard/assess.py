@@ -74,7 +74,8 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
     if failures and all(isinstance(image, Unseen) for image in failures):
         return Doubt.OPEN
     if verdict.label is Label.BLANK:
-        return Doubt.OPEN if _may_do_without_image(request, verdict, detector) else None
+        is_open = _may_do_without_image(request, verdict, detector) and detector.heeds_votes
+        return Doubt.OPEN if is_open else None
     # A system prompt is often not about the image at all.
     is_borrowed = (local.stand_in or not question.text) and not (request.retried or question.expect)
     return Doubt.TENTATIVE if is_borrowed else None

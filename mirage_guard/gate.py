@@ -155,5 +155,6 @@ class Gate:
 
     def _is_futile(self, local: Assessment, endpoint: Endpoint, probe: Probe) -> bool:
         """Whether the only vote that could change the verdict is one that this model fails at."""
-        releases = not local.verdict.released
-        return not local.doubt and self._controls.known(endpoint, probe, releases=releases) is False
+        releases = not policy.decide(local, None).released
+        fails = self._controls.known(endpoint, probe, releases=releases) is False
+        return fails and not probe.is_essential

@@ -125,6 +125,11 @@ class Detector:
         """Under test, the verdict is the last word: no text model, control or delivery check."""
         return bool(self.forced)
 
+    @property
+    def heeds_votes(self) -> bool:
+        """False if `calibrate` found that the backend's vote to release tells next to nothing."""
+        return not self.calibration or self.scorer.rule.vote_weights[Label.RELATED] > 0.5
+
     def intent(self, text: str) -> Intent:
         """What a text wants of an image."""
         model = None if self.is_fake else self._intent_model()

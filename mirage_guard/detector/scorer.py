@@ -92,7 +92,9 @@ def _by_best_frame(scoring: Scoring) -> Assessment:
     if not all(map(math.isfinite, scores.values())):
         raise EncoderError("The encoder gave values that are not finite.")
     if scoring.subject.partial:  # the unread part may name the real subject, so never refuse here
-        scores = {frame: max(score, rule.release) for frame, score in scores.items()}
+        # With no subject found, a high score means nothing either.
+        most = rule.release if scoring.subject.p_general > 0.5 else math.inf
+        scores = {frame: min(max(score, rule.release), most) for frame, score in scores.items()}
     verdicts = {frame: policy.local_verdict(score, rule) for frame, score in scores.items()}
     best = max(scores, key=scores.__getitem__)
     images = image_results(scoring.frames, verdicts)

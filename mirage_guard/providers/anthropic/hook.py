@@ -7,6 +7,7 @@ streams, and is dropped without a word by `with_options(middleware=...)`.
 from __future__ import annotations
 
 import re
+from types import MethodType
 from typing import Any, ClassVar
 
 import anthropic
@@ -47,7 +48,7 @@ class _Hook(rest.Hook):
     def respond(self, response: httpx2.Response, cast_to: Any, options: Any, **how: Any) -> Any:
         # A Bedrock client would expect AWS's binary frames.
         client = type(self.client).copy(self.client)
-        client._make_sse_decoder = lambda: anthropic.Anthropic._make_sse_decoder(client)
+        client._make_sse_decoder = MethodType(anthropic.Anthropic._make_sse_decoder, client)
         cast_to = client._maybe_override_cast_to(cast_to, options)
         return client._process_response(cast_to=cast_to, options=options, response=response, **how)
 
