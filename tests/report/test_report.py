@@ -57,8 +57,7 @@ def test_a_report_from_end_to_end(records, detector, tiny_open_clip, tmp_path):
     assert live["rows"][0]["accuracy"] == report.data["evaluation"]["overall"]["accuracy"]
     # The general prompt has the paper's features too, and was probed for its baselines.
     assert local["rows"][1]["AUROC"]["count"] == 11
-    blank_twins = [o for o in report.evaluation.outcomes if o.probed and o.record.label == "blank"]
-    assert len(vlm.calls) == 10 + len(blank_twins)
+    assert len(vlm.calls) == 11  # Ten pairs, and the blank whose text asks nothing of it.
     assert len(studies["encoders"]["blocks"][0]["rows"]) == 2
     assert studies["similarity"]["blocks"][0]["series"]["RSA"][-1] == [12, pytest.approx(1)]
 
