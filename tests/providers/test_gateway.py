@@ -9,6 +9,7 @@ import pytest
 
 import mirage_guard
 from mirage_guard import REFUSAL, Reason, verdict_of
+from mirage_guard.providers.blank_tools import NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.servers import serving
@@ -22,6 +23,15 @@ from mirage_guard.testing import FakeDetector
 
 def Unsure(**params):
     return MirageGuardrail(detector=FakeDetector(unsure=True), **params)
+
+class Matching(FakeDetector):
+    is_fake = False
+
+    def intent(self, text):
+        return FakeDetector().intent(text)
+
+def Sure(**params):
+    return MirageGuardrail(detector=Matching(), **params)
 """
 OFFLINE = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
 MODELS = {CHAT: "openai/m", RESPONSES: "openai/m", MESSAGES: "anthropic/m", GEMINI: "gemini/m"}
@@ -33,6 +43,7 @@ def gateway(_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
     params = {"guardrail": "unsure.Unsure", "mode": "pre_call", "default_on": True}
     strict = params | {"default_on": False, "require_image": True, "refusal": "Attach one."}
+    sure = params | {"guardrail": "unsure.Sure", "default_on": False}
     config = {
         "model_list": [
             {
@@ -44,6 +55,7 @@ def gateway(_server, tmp_path_factory):
         "guardrails": [
             {"guardrail_name": "mirage-guard", "litellm_params": params},
             {"guardrail_name": "strict", "litellm_params": strict | {"raise_on_refusal": True}},
+            {"guardrail_name": "sure", "litellm_params": sure},
         ],
         "general_settings": {"master_key": "key"},
         "litellm_settings": {"telemetry": False},
@@ -104,3 +116,20 @@ def test_settings_come_from_the_configuration(provider, gateway):
     assert ask(gateway, CHAT, CHAT.user("Hello"))[0] == provider.answer
     with pytest.raises(Exception, match=r"400.*Attach one"):
         ask(gateway, CHAT, CHAT.user("Hello"), extra_body={"guardrails": ["strict"]})
+
+
+def test_a_blank_tool_result_reaches_the_model_with_its_note(provider, gateway):
+    turns = MESSAGES.user("Take a screenshot"), *MESSAGES.tool_round(BLANK)
+    text, verdict = ask(gateway, MESSAGES, *turns)
+    assert (text, verdict.label) == (provider.answer, "blank")
+    assert NOTE.encode() in provider.questions[0].raw
+
+
+@pytest.mark.parametrize("api", [CHAT, MESSAGES], ids=wire.name)
+def test_an_answer_without_the_image_is_withheld(provider, gateway, api):
+    provider.answer = lambda request: "No idea." if b"four-digit" in request.raw else "Made up."
+    more = {"extra_body": {"guardrails": ["sure"]}}
+    assert ask(gateway, api, api.user(INVOICE, QUESTION), **more)[0] == REFUSAL
+    provider.requests.clear()
+    assert ask(gateway, api, api.user(INVOICE, QUESTION), stream=api is CHAT, **more)[0] == REFUSAL
+    assert provider.questions == []
