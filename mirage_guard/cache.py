@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from cachetools import LRUCache
+
+from mirage_guard.process import ProcessLock
 
 Value = TypeVar("Value")
 Source = TypeVar("Source")
@@ -16,7 +17,7 @@ Key = TypeVar("Key", bound=Hashable)
 class BatchCache(Generic[Value]):
     def __init__(self, capacity: int, size: Callable[[Value], int] | None = None) -> None:
         self._values: LRUCache[Hashable, Value] = LRUCache(capacity, size)
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def fill(
         self, sources: Mapping[Key, Source], compute: Callable[[list[Source]], Sequence[Value]]

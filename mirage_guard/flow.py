@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
+from mirage_guard import process
+
 Result = TypeVar("Result")
 
 _THREADS = 64  # Enough waiting checks to fill a GPU's batch.
@@ -74,14 +76,19 @@ async def arun(flow: Flow[Result], context: Context | None = None) -> Result:
 
 async def _awaited(step: Step) -> Any:
     if step.is_local:
-        return await asyncio.wrap_future(_pool(os.getpid()).submit(copy_context().run, step.call))
+        context, ended = copy_context(), threading.Event()
+        context.run(process.cancelled.set, ended)
+        try:
+            return await asyncio.wrap_future(_pool(os.getpid()).submit(context.run, step.call))
+        finally:
+            ended.set()  # if the task was cancelled, the rest of its work is dropped
     async with asyncio.timeout(step.seconds):
         result = step.call()
         return await result if inspect.isawaitable(result) else result
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process_id: int) -> ThreadPoolExecutor:
     """Not asyncio's default pool, which the application needs for name lookups."""
     return ThreadPoolExecutor(_THREADS, "mirage_guard")
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from mirage_guard import delivery, flow, policy, recording
+from mirage_guard import delivery, flow, lazy, policy, recording
 from mirage_guard.answer import Reply
 from mirage_guard.assess import assess
 from mirage_guard.controls import Controls
 from mirage_guard.errors import RefusedError
-from mirage_guard.flow import Flow
+from mirage_guard.flow import Flow, Result
 from mirage_guard.policy import Assessment, Vote
 from mirage_guard.probe import Endpoint, Probe, build_probe, send_probe
 from mirage_guard.request import Request, as_judged
@@ -64,7 +64,7 @@ class Gate:
         if config.self_assessment == "never":
             request = replace(request, is_blank_final=True)
         try:
-            local = yield from flow.local(assess, request, config.detector)
+            local = yield from self.with_models(assess, request, config.detector)
         except Exception as error:
             return Assessment(verdict := self.failed(error)), verdict
         if local.verdict.images and self._drops_images(local.verdict, endpoint):
@@ -92,6 +92,15 @@ class Gate:
             verdict = verdict.timed(probe=time.perf_counter() - started)
             return policy.restate(verdict, _NOT_DELIVERED)
         return verdict
+
+    def with_models(self, function: Callable[..., Result], *args: object) -> Flow[Result]:
+        """Local work that may need a model. Unless a failure is enforced, no download holds it."""
+
+        def run() -> Result:
+            with lazy.optional(not self.config.enforces(Reason.GUARD_FAILED)):
+                return function(*args)
+
+        return flow.local(run)
 
     def failed(self, error: Exception) -> Verdict:
         """Raise a failure of the guard's own, unless it is not enforced."""

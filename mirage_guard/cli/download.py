@@ -14,11 +14,13 @@ def download(
         Path | None, Option("--to", help="A folder to fill, in place of the Hugging Face cache.")
     ] = None,
 ) -> None:
-    """Fetch the default models, so that all works offline. Prints the encoder's folder."""
+    """Fetch the default models for use offline, or repair them. Prints the encoder's folder."""
     from mirage_guard.encoders import presets
 
-    folder = presets.download(presets.DEFAULT, to and to.expanduser())
-    presets.download(presets.INTENT, to and to.expanduser() / INTENT_FOLDER)
+    to = to and to.expanduser()
+    folder = presets.repair(presets.DEFAULT, to)
+    presets.repair(presets.INTENT, to and to / INTENT_FOLDER)
+    presets.repair(presets.SECOND_LOOK, to and to / presets.SECOND_LOOK_FOLDER)
     say(str(folder))
     if to:
         warn("To use it, give that folder to --encoder, or to Detector().")

@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import wraps
 
 import typer
 
-from mirage_guard.cli.output import ERROR, warn
+from mirage_guard.cli.output import ERROR, PIPE_CLOSED, warn
 from mirage_guard.errors import MirageGuardError
 
 _MAX_CHARACTERS = 400
@@ -25,8 +26,12 @@ def plain_errors(command: Callable[..., None]) -> Callable[..., None]:
         log.addHandler(handler)
         try:
             command(*args, **kwargs)
-        except (typer.Exit, typer.Abort, BrokenPipeError):
+        except (typer.Exit, typer.Abort):
             raise
+        except BrokenPipeError:
+            for stream in (sys.stdout, sys.stderr):  # or the flush at the exit would fail too
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            raise typer.Exit(PIPE_CLOSED) from None
         except Exception as error:
             warn(f"Error: {describe(error)}")
             raise typer.Exit(ERROR) from None

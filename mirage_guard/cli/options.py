@@ -40,7 +40,11 @@ Backend = Annotated[
 Model = Annotated[str | None, Option("--model", help="The backend's model.")]
 BaseUrl = Annotated[
     str | None,
-    Option("--base-url", help="The backend's address, such as http://localhost:11434/v1."),
+    Option(
+        "--base-url",
+        help="The backend's address, such as http://localhost:11434/v1. "
+        "Its key, if it needs one, is read from MIRAGE_GUARD_API_KEY.",
+    ),
 ]
 
 Data = Annotated[Path, Argument(help="Samples or labelled pairs, as JSONL or CSV.")]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mirage_guard.evaluation.progress import Progress
 
 RELEASED, REFUSED, ERROR = 0, 1, 2
+PIPE_CLOSED = 141  # what a shell reports for SIGPIPE
 
 # Control characters other than tab and newline, and the overrides that reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -45,7 +46,10 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_column(Text(name), justify="right" if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(_printable(cell, sys.stdout)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+    with console.capture() as drawn:  # on a closed pipe, rich itself would exit with 1
+        console.print(table)
+    print(drawn.get(), end="", flush=True)
 
 
 def summary(verdict: Verdict) -> str:

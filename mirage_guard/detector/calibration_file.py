@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,10 @@ PORTABLE = DATA / "portable.safetensors"
 # A new format is a module like `format_1`, added here. Files are written in the newest.
 _FORMATS = {1: format_1}
 FORMAT_VERSION = max(_FORMATS)
+
+_START_BYTES = 65536
+# The header's keys come in any order. A model's weights may have a "format" too, such as "pt".
+_HEADER = re.compile(rb'{"__metadata__":{"(format":"\d|settings":"{|id":"[0-9a-f]{12}")')
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:
@@ -67,6 +72,15 @@ def read_calibration(path: Path) -> Calibration:
     except Exception as error:
         raise CalibrationError(damaged) from error
     return replace(calibration, id=header["id"])
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether a file is a calibration, even a damaged one, or holds nothing but zeros."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES)
+    return not any(start) or bool(_HEADER.match(start, 8))
 
 
 def _digest(settings: str, arrays: dict[str, Any]) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import logging
 import os
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -27,7 +26,9 @@ from mirage_guard.images import (
     load_images,
     open_images,
 )
+from mirage_guard.lazy import Lazy
 from mirage_guard.policy import Assessment
+from mirage_guard.process import uninterrupted
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict
 
@@ -39,8 +40,6 @@ log = logging.getLogger("mirage_guard")
 Item = tuple[Sequence[Loaded], Question]
 Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
 
-_PAIRS_AT_ONCE = 64
-_RETRY_SECONDS = 300
 _NOTHING_ATTACHED = "The request is about an image that is not there."
 INTENT_FOLDER = "intent"
 # With no text model, a blank is refused, and only a follow-up to a refusal is worth a probe.
@@ -75,10 +74,8 @@ class Detector:
 
     def _start_cold(self) -> None:
         self._stage_one = Screen()
-        self._scorer: Scorer | None = None
-        self._loading = threading.Lock()
-        self._intent: IntentModel | None = None
-        self._loading_intent, self._retry_intent_at = threading.Lock(), 0.0
+        self._scorer: Lazy[Scorer] = Lazy()
+        self._intent: Lazy[IntentModel] = Lazy()
 
     def load(self) -> Self:
         """Load now, so that the first request does not wait."""
@@ -100,7 +97,7 @@ class Detector:
         """`check`, batched, for each `(image, question)` or `(image, question, options)`."""
         items = map(_parse_pair, pairs)
         verdicts: list[Verdict] = []
-        while batch := list(islice(items, _PAIRS_AT_ONCE)):
+        while batch := list(islice(items, self._batch_size())):
             verdicts += self._check(batch)
         return verdicts
 
@@ -158,19 +155,23 @@ class Detector:
 
     @property
     def scorer(self) -> Scorer:
-        with self._loading:
-            if self._scorer is None:
-                from mirage_guard.detector.scorer import load_scorer
-
-                self._scorer = load_scorer(
-                    self.encoder, self.calibration, self.device, self.max_false_refusals
-                )
-            return self._scorer
+        return self._scorer.get(self._load_scorer)
 
     def with_scorer(self, scorer: Scorer) -> Self:
         twin = copy.copy(self)
-        twin._scorer = scorer
+        twin._scorer = Lazy(scorer)
         return twin
+
+    def _load_scorer(self) -> Scorer:
+        with uninterrupted():
+            from mirage_guard.detector.scorer import load_scorer
+
+        return load_scorer(self.encoder, self.calibration, self.device, self.max_false_refusals)
+
+    def _batch_size(self) -> int:
+        """A batch's files are all in memory at once, which only a GPU gains from."""
+        scorer = self._scorer.value
+        return scorer.runner.encoder.runtime.batch_size if scorer else 1
 
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         return self.scorer.assess(jobs)
@@ -201,14 +202,17 @@ class Detector:
 
     def _intent_model(self) -> IntentModel | None:
         """None if it can't be had, as in an offline deployment that holds the encoder alone."""
-        with self._loading_intent:
-            if self._intent is None and time.monotonic() >= self._retry_intent_at:
-                try:
-                    self._intent = load_intent_model(_intent_folder(self.encoder))
-                except EncoderError as error:
-                    log.warning("%s Until it loads, turns without an image pass unread.", error)
-                    self._retry_intent_at = time.monotonic() + _RETRY_SECONDS
-            return self._intent
+        try:
+            return self._intent.get(self._load_intent, back_off=True)
+        except EncoderError:
+            return None
+
+    def _load_intent(self) -> IntentModel:
+        try:
+            return load_intent_model(_intent_folder(self.encoder))
+        except EncoderError as error:
+            log.warning("%s Until it loads, turns without an image pass unread.", error)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from mirage_guard.detector.excerpt import Excerpts, ends_of
 from mirage_guard.encoders.presets import INTENT, Preset, download
+from mirage_guard.process import ProcessLock, uninterrupted
 
 WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
 # One for each output of the model, in order. `python -m training.intent` prints what they give.
@@ -53,7 +53,7 @@ class IntentModel:
 
 
 _loaded: dict[Path | None, IntentModel] = {}
-_loading = threading.Lock()
+_loading = ProcessLock()
 
 
 def load_intent_model(folder: Path | None = None) -> IntentModel:
@@ -65,13 +65,14 @@ def load_intent_model(folder: Path | None = None) -> IntentModel:
 
 
 def _load(folder: Path | None) -> IntentModel:
-    from safetensors.torch import load_file
+    with uninterrupted():
+        from safetensors.torch import load_file
 
-    from mirage_guard.encoders.checkpoint import Checkpoint
-    from mirage_guard.encoders.loading import loading_errors
-    from mirage_guard.encoders.minilm import MiniLmClassifier
-    from mirage_guard.encoders.runtime import best_runtime
-    from mirage_guard.encoders.work_queue import WorkQueue
+        from mirage_guard.encoders.checkpoint import Checkpoint
+        from mirage_guard.encoders.loading import loading_errors
+        from mirage_guard.encoders.minilm import MiniLmClassifier
+        from mirage_guard.encoders.runtime import best_runtime
+        from mirage_guard.encoders.work_queue import WorkQueue
 
     # Its own thread, and always the CPU: a text never waits for an image.
     queue, runtime = WorkQueue(batch_size=1), best_runtime("cpu")

@@ -12,6 +12,7 @@ from mirage_guard.detector.blank import Blankness, measure_blankness
 from mirage_guard.errors import LimitError
 from mirage_guard.images import Loaded, Picture
 from mirage_guard.images.limits import MAX_IMAGES
+from mirage_guard.process import Caller
 from mirage_guard.verdict import ImageResult, Label, Verdict
 
 
@@ -47,6 +48,7 @@ class Screen:
         for index, picture in enumerate(images):
             if not isinstance(picture, Picture):
                 continue
+            Caller().raise_if_gone()
             measured = self._measured.fill({picture.key: picture}, _measure)[picture.key]
             frames += [Frame(picture, index, *numbered) for numbered in enumerate(measured)]
             if len(frames) > MAX_IMAGES:

@@ -8,10 +8,11 @@ import torch
 from PIL import Image
 
 from mirage_guard.encoders.base import Array
-from mirage_guard.encoders.checkpoint import Checkpoint, Tokens
+from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.linear import linear
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.encoders.tensors import EncodedImage, split_batch, unit_array
+from mirage_guard.encoders.tokens import Tokens
 from mirage_guard.encoders.tower import Tower
 
 _DEFAULTS = {"num_attention_heads": 12, "layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"}
@@ -22,7 +23,7 @@ class ClipEncoder:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
         self.legacy_fingerprint = checkpoint.legacy_fingerprint()
         self._text = Tower(checkpoint, "text", _DEFAULTS | {"num_attention_heads": 8}, runtime)
-        self._tokens = Tokens(checkpoint, len(self._text.positions))
+        self._tokens = Tokens(checkpoint.folder / "tokenizer.json", len(self._text.positions))
         self._text_norm = self._text.norm("final_layer_norm")
         self._text_projection = linear(checkpoint["text_projection.weight"], None, runtime)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -19,6 +19,7 @@ from mirage_guard.encoders.siglip import SiglipEncoder
 from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.encoders.work_queue import WorkQueue
 from mirage_guard.errors import EncoderError, MirageGuardError, require
+from mirage_guard.process import ProcessLock, uninterrupted
 
 if TYPE_CHECKING:
     from mirage_guard.encoders.smolvlm import SmolVlm
@@ -32,7 +33,7 @@ _OPEN_CLIP_NAME = re.compile(r"(\w[\w.-]+)[:/]([\w.-]+)")
 
 _loaded: WeakValueDictionary[tuple[Preset, Runtime], Runner] = WeakValueDictionary()
 _loaded_vlms: WeakValueDictionary[tuple[Preset, Runtime], VlmRunner] = WeakValueDictionary()
-_loading = threading.Lock()
+_loading = ProcessLock()
 
 
 def load_runner(name: str, device: str | None = None) -> Runner:
@@ -47,14 +48,15 @@ def load_runner(name: str, device: str | None = None) -> Runner:
 def start_runner(preset: Preset, runtime: Runtime, queue: WorkQueue | None = None) -> Runner:
     """A new copy of the encoder, loaded on the thread of `queue` or of a new one."""
     queue = queue or WorkQueue(runtime.batch_size)
-    encoder = queue.call(lambda: load_encoder(preset, runtime))
+    with loading_errors(preset):
+        encoder = queue.call(partial(_builder(preset), runtime))
     medical = start_runner(Preset(preset.medical), runtime, queue) if preset.medical else None
     return Runner(preset.source, encoder, queue, medical)
 
 
 def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
     """The second look's model, beside the encoder `first`. Its files are fetched now."""
-    runtime = first.encoder.runtime
+    runtime, queue = first.encoder.runtime, first.queue
     with _loading, loading_errors(preset):
         if (runner := _loaded_vlms.get((preset, runtime))) is not None:
             return runner
@@ -62,18 +64,23 @@ def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
 
         def load() -> SmolVlm:
             with loading_errors(preset):
-                from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
+                with uninterrupted():
+                    from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
 
-                return SmolVlm(folder, runtime)
+                model = queue.call(lambda: SmolVlm(folder, runtime))
+            # One of its layers takes as long as a first look, which should not wait for them all.
+            for layer in model.model.vision_model.encoder.layers:
+                layer.register_forward_hook(lambda *_: queue.give_way())
+            return model
 
-        fingerprint = first.queue.call(lambda: Checkpoint(folder, preset.fingerprint).fingerprint())
-        runner = _loaded_vlms[preset, runtime] = VlmRunner(fingerprint, load, runtime, first.queue)
+        fingerprint = queue.call(lambda: Checkpoint(folder, preset.fingerprint).fingerprint())
+        runner = _loaded_vlms[preset, runtime] = VlmRunner(fingerprint, load, runtime, queue)
         return runner
 
 
 def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
     with loading_errors(preset):
-        return _load(preset, runtime)
+        return _builder(preset)(runtime)
 
 
 @contextmanager
@@ -93,25 +100,27 @@ def loading_errors(preset: Preset) -> Iterator[None]:
         ) from error
 
 
-def _load(preset: Preset, runtime: Runtime) -> Encoder:
+def _builder(preset: Preset) -> Callable[[Runtime], Encoder]:
+    """Downloads here, not on the work queue, where a fork or the exit would wait for it."""
     source, folder = preset.source, Path(preset.source)
     if source.startswith(("hf-hub:", "local-dir:")):
-        return _open_clip(source, None, runtime)
+        return partial(_open_clip, source, None)
     if (folder / "open_clip_config.json").is_file():
-        return _open_clip(f"local-dir:{folder}", None, runtime)
+        return partial(_open_clip, f"local-dir:{folder}", None)
     if folder.is_dir() and not preset.revision:
-        return _transformers(Checkpoint(folder), runtime)
+        return partial(_transformers, folder, None)
     if _HUB_ID.fullmatch(source):
-        return _transformers(Checkpoint(download(preset), preset.fingerprint), runtime)
+        return partial(_transformers, download(preset), preset.fingerprint)
     if named := _OPEN_CLIP_NAME.fullmatch(source):
-        return _open_clip(named[1], named[2], runtime)
+        return partial(_open_clip, named[1], named[2])
     raise EncoderError(
         f'"{source}" is not a folder, "default", "fast", "paper", a Hugging Face id such as '
         '"google/siglip-base-patch16-224", or an OpenCLIP name like "ViT-B-32:laion2b_s34b_b79k".'
     )
 
 
-def _transformers(checkpoint: Checkpoint, runtime: Runtime) -> Encoder:
+def _transformers(folder: Path, fingerprint: str | None, runtime: Runtime) -> Encoder:
+    checkpoint = Checkpoint(folder, fingerprint)
     family = checkpoint.config.get("model_type")
     if family not in _FAMILIES:
         raise EncoderError(f'The model is of type "{family}"; use a CLIP or fixed-size SigLIP one.')

@@ -20,12 +20,14 @@ from mirage_guard.errors import EncoderError
 
 
 def load_open_clip(name: str, tag: str | None, runtime: Runtime) -> OpenClipEncoder:
+    # OpenCLIP only warns if weights trained with QuickGELU, as OpenAI's were, are run without it.
+    quick_gelu = bool(tag and open_clip.get_pretrained_cfg(name, tag).get("quick_gelu"))
     # Building a model draws random numbers, which must not advance the application's RNG.
     with torch.random.fork_rng(devices=[]):
         # Unlike `create_model`, this raises rather than hand back random weights. The custom text
         # tower has the same weights as the plain one, and takes sequences of any length.
         model = open_clip.create_model_from_pretrained(
-            name, tag, force_custom_text=True, return_transform=False
+            name, tag, force_custom_text=True, force_quick_gelu=quick_gelu, return_transform=False
         )
     return OpenClipEncoder(model, open_clip.get_tokenizer(name), runtime)
 

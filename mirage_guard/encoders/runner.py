@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # these import torch
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 Pair = tuple[KeyedImage, str]
+Group = tuple[KeyedImage, list[Input]]
 
 TOP_PATCHES = 10
 _TEXTS_KEPT = 4096
@@ -75,12 +77,21 @@ class Runner:
         return np.stack([found[text] for text in texts])
 
     def embed_sentences(self, texts: Sequence[str]) -> SentenceEmbeddings:
-        words = self.queue.map(self.encoder.embed_words, texts)
-        return SentenceEmbeddings(self.embed_texts(texts), np.stack(words))
+        # One item, as it is quick; submitted first, so that both wait for the same turn.
+        words = self.queue.submit(self._run_words, [texts])
+        return SentenceEmbeddings(self.embed_texts(texts), words.result()[0])
+
+    def embed_words(self, texts: Sequence[str]) -> Array:
+        """The `words` of `embed_sentences` alone, which take no pass through the tower."""
+        return self.queue.map(self._run_words, [texts])[0]
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> list[PairEmbedding]:
         """Each distinct image is encoded once, however many texts it is paired with."""
-        return self.queue.map(self._run_pairs, pairs)
+        if not pairs:
+            return []
+        images, texts = zip(*pairs, strict=True)
+        embedded = list(zip(images, self.embed_texts(texts), strict=True))
+        return map_by_image(self.queue, self._run_images, embedded, most=len(pairs))
 
     def patch_cosines(self, image: KeyedImage, text: str) -> Array:
         """Each patch's cosine with the text, as (layers, patches)."""
@@ -97,22 +108,19 @@ class Runner:
         # Copies, so that one cached row does not keep its whole batch in memory.
         return [row.copy() for row in self._in_batches(self.encoder.embed_texts, texts)]
 
-    def _run_pairs(self, pairs: list[Pair]) -> list[PairEmbedding]:
-        vectors = self.embed_texts([text for _, text in pairs])
-        indexes: dict[Hashable, list[int]] = defaultdict(list)
-        for index, (image, _) in enumerate(pairs):
-            indexes[image.key].append(index)
+    def _run_words(self, lists: list[Sequence[str]]) -> list[Array]:
+        return [self.encoder.embed_words(texts) for texts in lists]
 
-        def run(images: Sequence[KeyedImage]) -> list[tuple[int, PairEmbedding]]:
+    def _run_images(self, groups: list[Group[Array]]) -> list[list[PairEmbedding]]:
+        def run(batch: Sequence[Group[Array]]) -> list[list[PairEmbedding]]:
             # Patches take megabytes, so each batch is reduced to curves before the next is encoded.
+            encoded = self._encode([image for image, _ in batch])
             return [
-                (index, _pair_embedding(encoded, vectors[index]))
-                for image, encoded in zip(images, self._encode(images), strict=True)
-                for index in indexes[image.key]
+                [_pair_embedding(image, text) for text in texts]
+                for image, (_, texts) in zip(encoded, batch, strict=True)
             ]
 
-        results = dict(self._in_batches(run, [pairs[group[0]][0] for group in indexes.values()]))
-        return [results[index] for index in range(len(pairs))]
+        return self._in_batches(run, groups)
 
     def _encode(self, images: Sequence[KeyedImage]) -> list[EncodedImage]:
         found = self._images.fill(
@@ -125,6 +133,22 @@ class Runner:
         self, run: Callable[[Sequence[Input]], Iterable[Output]], inputs: Sequence[Input]
     ) -> list[Output]:
         return in_batches(run, inputs, self.encoder.runtime, self._images.clear)
+
+
+def map_by_image(
+    queue: WorkQueue,
+    run: Callable[[list[Group[Input]]], Iterable[list[Output]]],
+    pairs: Sequence[tuple[KeyedImage, Input]],
+    most: int,
+) -> list[Output]:
+    """One output a pair. `run` gets each image with its texts, `most` of them at a time."""
+    indexes: dict[Hashable, list[int]] = defaultdict(list)
+    for index, (image, _) in enumerate(pairs):
+        indexes[image.key].append(index)
+    parts = [own[at : at + most] for own in indexes.values() for at in range(0, len(own), most)]
+    groups = [(pairs[part[0]][0], [pairs[index][1] for index in part]) for part in parts]
+    outputs = dict(zip(chain(*parts), chain(*queue.map(run, groups)), strict=True))
+    return [outputs[index] for index in range(len(pairs))]
 
 
 def in_batches(

@@ -9,11 +9,12 @@ from PIL import Image
 from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
-from mirage_guard.encoders.checkpoint import Checkpoint, Tokens
+from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.linear import Int8Mlp, Layer, int8_works, linear
-from mirage_guard.encoders.presets import DEFAULT
+from mirage_guard.encoders.presets import DEFAULT, QUICK_TOKENIZER
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.encoders.tensors import EncodedImage, split_batch, unit_array
+from mirage_guard.encoders.tokens import SentencePieceTokens, Tokens
 from mirage_guard.encoders.tower import Tower
 
 _DEFAULTS = {"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
@@ -26,7 +27,7 @@ class SiglipEncoder:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
         self.legacy_fingerprint = checkpoint.legacy_fingerprint()
         self._text = text = Tower(checkpoint, "text", _DEFAULTS, runtime)
-        self._tokens = Tokens(checkpoint, len(text.positions))
+        self._tokens = _tokens(checkpoint, len(text.positions))
         pad = checkpoint.settings("tokenizer_config.json")["pad_token"]
         self._pad = self._tokens.id_of(pad)
         self._text_norm, self._text_head = text.norm("final_layer_norm"), text.linear("head")
@@ -55,6 +56,13 @@ class SiglipEncoder:
         tokens = self._embed(self.preprocess(images, self.runtime)) + self._vision.positions
         layers = self._vision.every_layer(tokens)
         return split_batch(self._head.pool(layers[:, -1]), self._head.read_out(layers))
+
+
+def _tokens(checkpoint: Checkpoint, length: int) -> Tokens | SentencePieceTokens:
+    quick = checkpoint.folder / QUICK_TOKENIZER
+    if checkpoint.fingerprint() == DEFAULT.fingerprint and quick.is_file():
+        return SentencePieceTokens(quick, length)
+    return Tokens(checkpoint.folder / "tokenizer.json", length)
 
 
 class _PoolingHead:

@@ -37,7 +37,8 @@ def unit(vectors: torch.Tensor) -> torch.Tensor:
 
 
 def unit_array(vectors: torch.Tensor) -> Array:
-    return to_numpy(unit(vectors.float()))
+    # A copy, or the thread that drops the array would call into torch, even during the exit.
+    return to_numpy(unit(vectors.float())).copy()
 
 
 def mean_word(tokens: torch.Tensor) -> Array:

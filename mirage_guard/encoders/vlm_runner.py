@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from mirage_guard.cache import BatchCache
 from mirage_guard.encoders.base import Array, KeyedImage
-from mirage_guard.encoders.runner import Pair, in_batches
+from mirage_guard.encoders.runner import Group, Pair, in_batches, map_by_image
+from mirage_guard.lazy import Lazy
 
 if TYPE_CHECKING:  # these import torch
     from mirage_guard.encoders.runtime import Runtime
@@ -17,8 +17,8 @@ if TYPE_CHECKING:  # these import torch
 
 _IMAGES_KEPT = 128
 _PAIRS_KEPT = 256
-_TEXTS_A_PASS = 24
-"""Attention grows with the square of a pass's length."""
+PACKED_TEXTS = 24
+"""The most texts in one pass, whose attention grows with the square of its length."""
 
 
 class VlmRunner:
@@ -29,49 +29,34 @@ class VlmRunner:
     ) -> None:
         self.fingerprint, self.runtime, self.queue = fingerprint, runtime, queue
         self._load = load
-        self._model: SmolVlm | None = None
+        # A CPU reads each pair alone, so that no verdict depends on its batch.
+        self._texts_a_pass = min(runtime.batch_size, PACKED_TEXTS)
+        self._model: Lazy[SmolVlm] = Lazy()
         self._images: BatchCache[Array] = BatchCache(_IMAGES_KEPT)
         self._pairs: BatchCache[Array] = BatchCache(_PAIRS_KEPT)
 
     def model(self) -> SmolVlm:
-        return self._model or self.queue.call(self._load_once)
+        return self._model.get(self._load)
 
     def read_pairs(self, pairs: Sequence[Pair]) -> list[Array]:
         """Each pair's states, as `SmolVlm.read` gives them. An image is encoded only once."""
         keys = [(image.key, text) for image, text in pairs]
-        found = self._pairs.fill(
-            dict(zip(keys, pairs, strict=True)), lambda new: self.queue.map(self._run_pairs, new)
-        )
+        found = self._pairs.fill(dict(zip(keys, pairs, strict=True)), self._read_new)
         return [found[key] for key in keys]
+
+    def _read_new(self, pairs: list[Pair]) -> list[Array]:
+        self.model()
+        return map_by_image(self.queue, self._run_groups, pairs, self._texts_a_pass)
 
     # The methods below run on the queue's thread.
 
-    def _load_once(self) -> SmolVlm:
-        self._model = self._model or self._load()
-        return self._model
+    def _run_groups(self, groups: list[Group[str]]) -> list[list[Array]]:
+        def run(batch: Sequence[Group[str]]) -> list[list[Array]]:
+            tokens = self._images.fill({image.key: image for image, _ in batch}, self._embed_images)
+            states = iter(self.model().read([(tokens[image.key], texts) for image, texts in batch]))
+            return [[next(states) for _ in texts] for _, texts in batch]
 
-    def _run_pairs(self, pairs: list[Pair]) -> list[Array]:
-        indexes: dict[Hashable, list[int]] = defaultdict(list)
-        for index, (image, _) in enumerate(pairs):
-            indexes[image.key].append(index)
-        passes = [
-            own[start : start + _TEXTS_A_PASS]
-            for own in indexes.values()
-            for start in range(0, len(own), _TEXTS_A_PASS)
-        ]
-
-        def run(batch: Sequence[list[int]]) -> list[tuple[int, Array]]:
-            images = [pairs[own[0]][0] for own in batch]
-            tokens = self._images.fill({image.key: image for image in images}, self._embed_images)
-            packs = [
-                (tokens[image.key], [pairs[index][1] for index in own])
-                for image, own in zip(images, batch, strict=True)
-            ]
-            order = (index for own in batch for index in own)
-            return list(zip(order, self.model().read(packs), strict=True))
-
-        results = dict(in_batches(run, passes, self.runtime, self._images.clear))
-        return [results[index] for index in range(len(pairs))]
+        return in_batches(run, groups, self.runtime, self._images.clear)
 
     def _embed_images(self, images: list[KeyedImage]) -> list[Array]:
         return self.model().embed_images([image.pixels for image in images])

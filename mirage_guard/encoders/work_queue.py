@@ -1,6 +1,6 @@
-"""The one thread on which an encoder runs.
+"""The one thread on which an encoder runs. Callers take turns on it, one batch at a time.
 
-Callers then don't fight over cores or device memory, their work can share a batch, and a process
+They then don't fight over cores or device memory, their work can share a batch, and a process
 that forks after loading is safe: OpenMP's threads are this thread's, and a child makes its own.
 """
 
@@ -10,84 +10,138 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import torch
 
+from mirage_guard.process import Caller, ProcessLock, uninterrupted
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Function = Callable[[list[Item]], Iterable[Result]]
 
 
 @dataclass(frozen=True)
 class _Task:
-    function: Callable[[list[Any]], Iterable[Any]]
+    function: Function[Any, Any]
     items: Sequence[Any]
+    results: list[Any] = field(default_factory=list)
+    caller: Caller = field(default_factory=Caller)
     future: Future[list[Any]] = field(default_factory=Future)
+
+    def end(self, error: BaseException | None = None) -> None:
+        with suppress(InvalidStateError):  # its caller was interrupted
+            self.future.set_exception(error) if error else self.future.set_result(self.results)
 
 
 class WorkQueue:
     def __init__(self, batch_size: int) -> None:
         self._batch_size = batch_size
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self._process: int | None = None
 
     def call(self, function: Callable[[], Result]) -> Result:
         return self.map(lambda _: [function()], [None])[0]
 
-    def map(
-        self, function: Callable[[list[Item]], Iterable[Result]], items: Sequence[Item]
-    ) -> list[Result]:
-        """`function(items)`, run together with other callers' items for the same function."""
+    def map(self, function: Function[Item, Result], items: Sequence[Item]) -> list[Result]:
+        """`function(items)`, in batches that may also hold other callers' items."""
+        future = self.submit(function, items)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C, the rest is dropped
+
+    def submit(
+        self, function: Function[Item, Result], items: Sequence[Item]
+    ) -> Future[list[Result]]:
+        task, worker = _Task(function, items), self._started()
+        if threading.current_thread() is worker:
+            task.future.set_result(list(function(list(items))))
+        else:
+            worker.tasks.put(task)
+        return task.future
+
+    def give_way(self) -> None:
+        """Within a slow batch, give a turn to each task that waits to run another function."""
+        if threading.current_thread() is (worker := self._started()):
+            worker.give_way()
+
+    def _started(self) -> _Worker:
         with self._lock:
             if self._process != os.getpid():
-                self._start()
-        if threading.current_thread() is self._thread:
-            return list(function(list(items)))
-        task = _Task(function, items)
-        self._queue.put(task)
-        return task.future.result()
-
-    def _start(self) -> None:
-        self._process = os.getpid()
-        self._queue: SimpleQueue[_Task | None] = SimpleQueue()
-        self._thread = threading.Thread(
-            target=_serve, args=(self._queue, self._batch_size), name="mirage_guard", daemon=True
-        )
-        self._thread.start()
-        weakref.finalize(self, self._queue.put, None).atexit = False
+                self._worker = _Worker(self._batch_size)
+                self._worker.start()
+                self._process = os.getpid()
+                weakref.finalize(self, self._worker.tasks.put, None).atexit = False
+            return self._worker
 
 
-def _serve(queue: SimpleQueue[_Task | None], batch_size: int) -> None:
-    torch.set_grad_enabled(False)  # for this thread alone
-    while _run_waiting(queue, batch_size):
-        pass
+class _Worker(threading.Thread):
+    """Round robin: a task with items left goes to the back of `tasks`. `None` ends the thread."""
 
+    def __init__(self, batch_size: int) -> None:
+        super().__init__(name="mirage_guard", daemon=True)
+        self.tasks: SimpleQueue[_Task | None] = SimpleQueue()
+        self._batch_size = batch_size
+        self._running: list[Function[Any, Any]] = []
 
-def _run_waiting(queue: SimpleQueue[_Task | None], batch_size: int) -> bool:
-    """False once the queue is closed. A separate function, so an idle thread keeps no task."""
-    waiting = [queue.get()]
-    while len(waiting) < batch_size and not queue.empty():
-        waiting.append(queue.get())
-    batches: dict[object, list[_Task]] = {}
-    for task in filter(None, waiting):
-        batches.setdefault(task.function, []).append(task)
-    for tasks in batches.values():
-        _run(tasks)
-    return None not in waiting
+    def run(self) -> None:
+        torch.set_grad_enabled(False)  # for this thread alone
+        is_open = True
+        while is_open:
+            waiting = [self.tasks.get()]
+            with uninterrupted():
+                waiting += self._take(self._batch_size - 1)
+                self._give_turns(waiting)
+                is_open = None not in waiting
+                waiting.clear()  # an idle thread keeps no model alive
 
+    def give_way(self) -> None:
+        waiting = self._take(self.tasks.qsize())
+        others = [task for task in waiting if task and task.function not in self._running]
+        for task in waiting:
+            if not task or task.function in self._running:
+                self.tasks.put(task)
+        for start in range(0, len(others), self._batch_size):
+            self._give_turns(others[start : start + self._batch_size])
 
-def _run(tasks: list[_Task]) -> None:
-    try:
-        results = iter(tasks[0].function([item for task in tasks for item in task.items]))
-    except BaseException as error:
-        if len(tasks) == 1:
-            tasks[0].future.set_exception(error)
+    def _take(self, most: int) -> list[_Task | None]:
+        return [self.tasks.get() for _ in range(min(most, self.tasks.qsize()))]
+
+    def _give_turns(self, waiting: Sequence[_Task | None]) -> None:
+        batches: dict[object, list[_Task]] = {}
+        for task in filter(None, waiting):
+            if _is_wanted(task):
+                batches.setdefault(task.function, []).append(task)
+        for tasks in batches.values():
+            self._running.append(tasks[0].function)
+            self._run_batch(tasks, self._batch_size // len(tasks))
+            self._running.pop()
+
+    def _run_batch(self, tasks: list[_Task], items_each: int) -> None:
+        parts = [task.items[len(task.results) :][:items_each] for task in tasks]
+        try:
+            results = list(tasks[0].function([item for part in parts for item in part]))
+        except BaseException as error:
+            if len(tasks) == 1:
+                tasks[0].end(error)
+                return
+            for task in tasks:  # run each alone, so that only the caller at fault gets the error
+                self._run_batch([task], items_each)
             return
-        for task in tasks:  # run each alone, so that only the caller at fault gets the error
-            _run([task])
-    else:
-        for task in tasks:
-            task.future.set_result([next(results) for _ in task.items])
+        for task, part in zip(tasks, parts, strict=True):
+            task.results.extend(results[: len(part)])
+            del results[: len(part)]
+            self.tasks.put(task) if len(task.results) < len(task.items) else task.end()
+
+
+def _is_wanted(task: _Task) -> bool:
+    try:
+        task.caller.raise_if_gone()
+    except BaseException as reason:
+        task.end(reason)
+    return not task.future.done()

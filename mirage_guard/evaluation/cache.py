@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TypeVar
@@ -38,7 +38,7 @@ class DiskCache:
         compute: Callable[[list[Source]], Sequence[bytes]],
     ) -> dict[str, bytes]:
         """The value of every key, computing and saving those that are not held."""
-        with closing(self._connect()) as database:
+        with self._open() as database:
             found = {}
             for key in sources:
                 query = "SELECT value FROM cache WHERE key = ?"
@@ -58,16 +58,25 @@ class DiskCache:
         name = f"{namespace}\0{key}"
         return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
 
-    def _connect(self) -> sqlite3.Connection:
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            database = sqlite3.connect(self.path, timeout=60)
-            database.execute("CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)")
-        except (OSError, sqlite3.Error) as error:
-            raise UsageError(
-                f"The cache {self.path} can't be used ({error}). Delete it or name another folder."
-            ) from error
-        return database
+        except OSError as error:
+            raise self._unusable(error) from error
+        try:
+            with closing(sqlite3.connect(self.path, timeout=60)) as database:
+                database.execute(
+                    "CREATE TABLE IF NOT EXISTS cache (key BLOB PRIMARY KEY, value BLOB)"
+                )
+                yield database
+        except sqlite3.Error as error:
+            raise self._unusable(error) from error
+
+    def _unusable(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"The cache {self.path} can't be used ({error}). Delete it or name another folder."
+        )
 
 
 class DiskCachedRunner(Runner):

@@ -12,7 +12,11 @@ import numpy as np
 
 from mirage_guard import policy
 from mirage_guard.detector.calibration import Calibration
-from mirage_guard.detector.calibration_file import read_calibration, write_calibration
+from mirage_guard.detector.calibration_file import (
+    is_replaceable,
+    read_calibration,
+    write_calibration,
+)
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.detector.vectors import Array
@@ -118,13 +122,10 @@ def _writable(out: str | os.PathLike[str]) -> Path:
     path = Path(out).expanduser()
     if not path.absolute().parent.is_dir():
         raise CalibrationError(f"The folder of {path} does not exist.")
-    if path.exists() and path.stat().st_size:
-        try:
-            read_calibration(path)
-        except CalibrationError:
-            raise CalibrationError(
-                f"{path} exists and is not a calibration; name another."
-            ) from None
+    if path.exists() and not is_replaceable(path):
+        raise CalibrationError(
+            f"{path} exists and is not a calibration. Delete it, or name another."
+        )
     return path
 
 

@@ -84,7 +84,7 @@ class Interceptor:
         """The verdict, and the SDK's result: the provider's answer or our refusal."""
         wire = call.wire
         try:
-            reading = yield from flow.local(self._read, wire, call.body)
+            reading = yield from self.gate.with_models(self._read, wire, call.body)
         except Exception as error:
             reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
         body, turn = reading.body, reading.turn

@@ -1,10 +1,14 @@
 import json
+import os
 import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from mirage_guard import REFUSAL
+from mirage_guard.cli.backends import client_for
+from mirage_guard.encoders import presets
 from mirage_guard.fitting.calibrate import CalibrationReport
 from tests.evaluation.toy import row, write, write_samples
 
@@ -62,6 +66,54 @@ def test_a_local_server_needs_no_key(cli, provider, monkeypatch):
     assert json.loads(run.out)["answer"] == provider.answer
 
 
+@pytest.mark.parametrize("backend", ["openai", "anthropic", "google"])
+def test_another_server_gets_its_own_key_and_never_the_providers(
+    cli, provider, monkeypatch, backend
+):
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "fake-key")
+    url = f"{provider.url}/v1" if backend == "openai" else provider.url
+    args = "ask", "img/red.png", "red?", "--backend", backend, "--base-url", url
+    assert cli(*args).status == 0
+    monkeypatch.setenv("MIRAGE_GUARD_API_KEY", "its-own")
+    assert cli(*args).status == 0
+    assert "fake-key" not in str(provider.requests)
+    assert "its-own" in str(provider.requests[-1].headers)
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://eu.api.openai.com/v1", "fake-key"),
+        ("http://api.openai.com/v1", "none"),
+        ("https://api.openai.com.example.com/v1", "none"),
+    ],
+)
+def test_the_providers_key_is_kept_for_its_own_hosts(provider, url, key):
+    assert client_for(None, None, url, None).api_key == key
+
+
+def test_a_closed_pipe_is_not_taken_for_a_refusal(folder):
+    Image.new("RGB", (64, 64)).save(folder / "black.png")
+    rows = write(folder / "a.jsonl", [{"image": "black.png", "question": "Why?"}])
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "mirage_guard", "check", rows]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "Checking: 0/1\n")
+
+
+def test_download_puts_each_model_where_the_detector_looks(cli, folder, monkeypatch):
+    filled = {}
+    monkeypatch.setattr(presets, "repair", lambda preset, to: filled.setdefault(preset, to))
+    assert cli("download", "--to", folder).out == f"{folder}\n"
+    assert filled == {
+        presets.DEFAULT: folder,
+        presets.INTENT: folder / "intent",
+        presets.SECOND_LOOK: folder / "second_look",
+    }
+
+
 def test_an_answer_is_printed_as_text(cli, provider):
     provider.answer = "[bold]a[/nope] :cat: \x1b[2J\x9b\r"
     run = cli("ask", "img/red.png", "red?", "--backend", "openai")
@@ -114,15 +166,6 @@ def test_a_foreign_error_is_printed_without_secrets(cli, provider, monkeypatch):
     monkeypatch.setattr("mirage_guard.cli.options.detector_from", fail)
     run = cli("check", "img/red.png", "red?")
     assert run.err == "Error: OSError: Bad key *** at https://host/a today\n"
-
-
-def test_download_fetches_the_pinned_files_into_the_folder(cli, folder, monkeypatch):
-    def fetch(source, file, *, revision, local_dir):
-        assert len(revision) == 40
-        return local_dir / file
-
-    monkeypatch.setattr("mirage_guard.encoders.presets.hf_hub_download", fetch)
-    assert cli("download", "--to", folder / "weights").out == f"{folder / 'weights'}\n"
 
 
 def test_calibrate_passes_its_options_on_and_shows_the_report(cli, monkeypatch):

@@ -1,6 +1,8 @@
 """Our towers against transformers' own, on small models saved by transformers."""
 
 import json
+import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +15,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.nn.functional import normalize
 
 from mirage_guard.detector.calibration_file import read_calibration
+from mirage_guard.detector.prompt.examples import examples
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.loading import load_encoder
-from mirage_guard.encoders.presets import DEFAULT, Preset, download
+from mirage_guard.encoders.presets import DEFAULT, Preset, download, repair
 from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.tokens import SentencePieceTokens, Tokens
 from mirage_guard.errors import EncoderError
 
 FORMAT_1 = Path(__file__).parents[1] / "detector/format_1/calibration.safetensors"
@@ -132,6 +136,41 @@ def test_a_cut_download_is_an_error(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(EncoderError, match="Could not load"):
         load_encoder(Preset(str(tmp_path)), Runtime())
+
+
+def test_zeroed_weights_are_an_error_even_without_a_listing(tmp_path):
+    saved("Siglip", tmp_path)
+    weights = {name: w.clone() for name, w in load_file(tmp_path / "model.safetensors").items()}
+    weights["text_model.embeddings.token_embedding.weight"] = torch.ones(9000, 256)
+    weights["text_model.embeddings.token_embedding.weight"][:8500] = 0
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(EncoderError, match="damaged"):
+        load_encoder(Preset(str(tmp_path)), Runtime())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not delete an open file")
+def test_weights_may_be_deleted_while_in_use_but_not_overwritten(tmp_path):
+    for name in ("deleted", "cut"):
+        saved("Siglip", tmp_path / name)
+    deleted, cut = (load_encoder(Preset(str(tmp_path / n)), Runtime()) for n in ("deleted", "cut"))
+    expected = deleted.embed_texts(["total"])
+    shutil.rmtree(tmp_path / "deleted")
+    (tmp_path / "cut/model.safetensors").write_bytes(b"0" * 100)
+
+    assert np.array_equal(deleted.embed_texts(["total"]), expected)
+    with pytest.raises(EncoderError, match="overwritten"):
+        cut.embed_texts(["total"])
+
+
+def test_the_quick_tokenizer_gives_the_same_ids():
+    folder = repair(DEFAULT)
+    quick = SentencePieceTokens(folder / "tokenizer.model", 64)
+    plain = Tokens(folder / "tokenizer.json", 64)
+    odd = ["", " a  b\n", "<eos><pad> <table>", "😀\0▁\u200b", *("a " * n for n in range(60, 66))]
+    texts = [*(example.text for example in examples()), *odd]
+    assert quick.ids(texts) == plain.ids(texts)
+    assert list(map(quick.fits, odd)) == list(map(plain.fits, odd))
+    assert quick.id_of("<pad>") == plain.id_of("<pad>")
 
 
 def test_the_default_fast_path_is_close_to_transformers(detector, drawings):

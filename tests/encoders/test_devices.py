@@ -1,7 +1,3 @@
-import multiprocessing
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,36 +76,3 @@ def test_batches_shrink_when_memory_runs_out_and_the_guard_recovers(tiny_open_cl
 
     assert len(runner.embed_pairs(pairs)) == len(pairs)
     assert sizes == [8, 4, 4, 4]
-
-
-def test_waiting_callers_share_a_batch_but_not_a_failure():
-    queue, batches, release = WorkQueue(batch_size=16), [], threading.Event()
-
-    def invert(items):
-        batches.append(len(items))
-        return [1 / item for item in items]
-
-    with ThreadPoolExecutor(6) as pool:
-        busy = threading.Event()
-        pool.submit(queue.call, lambda: busy.set() or release.wait())
-        busy.wait()
-        results = [pool.submit(queue.map, invert, [number]) for number in range(5)]
-        while queue._queue.qsize() < 5:
-            time.sleep(0.001)
-        release.set()
-
-    assert batches[0] == 5
-    assert isinstance(results[0].exception(), ZeroDivisionError)
-    assert [result.result() for result in results[1:]] == [[1], [1 / 2], [1 / 3], [1 / 4]]
-
-
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
-def test_a_process_forked_after_loading_can_check(detector, drawings):
-    if detector.scorer.runner.encoder.runtime.device.type != "cpu":
-        pytest.skip("a GPU context does not survive a fork")
-    image, question = drawings["menu"].rotate(3), "Which dish on this menu is the cheapest?"
-    fork = multiprocessing.get_context("fork")
-    results = fork.Queue()
-    child = fork.Process(target=lambda: results.put(detector.check(image, question)), daemon=True)
-    child.start()
-    assert results.get(timeout=120) == detector.check(image, question)

@@ -93,6 +93,24 @@ def test_the_paper_preset_asks_for_the_published_weights(tiny_open_clip, monkeyp
     assert open_clip.get_pretrained_cfg(*asked[0])
 
 
+@pytest.mark.parametrize(("tag", "quick"), [("openai", True), ("laion2b_s34b_b79k", False)])
+def test_a_tag_runs_with_the_activation_that_it_was_trained_with(
+    tiny_open_clip, monkeypatch, tag, quick
+):
+    real, built = open_clip.create_model_from_pretrained, []
+
+    def from_folder(name, tag, **settings):
+        built.append(real(f"local-dir:{tiny_open_clip}", **settings))
+        return built[0]
+
+    monkeypatch.setattr(open_clip, "create_model_from_pretrained", from_folder)
+    start_runner(Preset(f"ViT-B-32:{tag}"), Runtime())
+    assert ("QuickGELU" in str(built[0].visual), "QuickGELU" in str(built[0].text)) == (
+        quick,
+        quick,
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "pool", "layers"),
     [("test_vit", "", 6), ("test_vit", "avg", 6), ("test_vit3", "map", 9)],

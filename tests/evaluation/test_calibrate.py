@@ -3,13 +3,16 @@ import json
 import numpy as np
 import pytest
 import xgboost
+from safetensors.numpy import save_file
 from sklearn.linear_model import LogisticRegression
 
 from mirage_guard import Detector, Label
+from mirage_guard.detector import calibration_file
 from mirage_guard.errors import CalibrationError
 from mirage_guard.evaluation import Record, calibrate, evaluate, four_conditions
 from mirage_guard.fitting import boosting, prompt_trainer
 from mirage_guard.fitting import calibrate as calibrating
+from mirage_guard.fitting.calibrate import _writable
 from mirage_guard.fitting.thresholds import vote_weights
 from mirage_guard.testing import FakeVLM
 from training.drawn import draw_samples
@@ -100,6 +103,19 @@ def test_some_other_file_is_never_overwritten(samples, tmp_path):
     with pytest.raises(CalibrationError, match="not a calibration"):
         calibrate(samples, path)
     assert path.read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda d: d[:200], lambda d: d[:-9] + b"?" * 9, lambda d: bytes(len(d))]
+)
+def test_a_damaged_calibration_may_be_replaced_but_not_a_models_weights(tmp_path, damage):
+    (path := tmp_path / "mine").write_bytes(damage(calibration_file.PORTABLE.read_bytes()))
+    with pytest.raises(CalibrationError, match="calibrate again"):
+        calibration_file.read_calibration(path)
+    assert _writable(path) == path
+    save_file({"weight": np.ones(3)}, path, {"format": "pt"})
+    with pytest.raises(CalibrationError, match="not a calibration"):
+        _writable(path)
 
 
 def test_the_exported_fusion_scores_as_its_libraries_do():

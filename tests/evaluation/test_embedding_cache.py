@@ -7,6 +7,7 @@ import pytest
 from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import Preset
 from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.errors import UsageError
 from mirage_guard.evaluation.cache import DiskCache, DiskCachedRunner
 
 
@@ -49,3 +50,14 @@ def test_the_same_file_decoded_to_other_pixels_is_encoded_again(embed, drawings)
 def test_a_changed_encoder_is_run_again(embed, change):
     embed()
     assert not embed(change)[1]
+
+
+def test_a_failed_write_names_the_cache(tmp_path):
+    cache = DiskCache(tmp_path)
+
+    def compute_as_the_file_is_damaged(sources):
+        cache.path.write_bytes(b"x" * 8192)
+        return [b"value"]
+
+    with pytest.raises(UsageError, match=r"cache\.sqlite can't be used"):
+        cache.fill("space", {"key": 1}, compute_as_the_file_is_damaged)

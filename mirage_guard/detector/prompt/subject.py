@@ -155,7 +155,9 @@ def _choose(
 
 def _passages(question: Question, fits: Fits) -> Iterator[str]:
     if question.expect:
-        yield from split_passages(question.expect, fits)
+        # Text without letters is no passage, yet "1099" names a form.
+        passages = list(split_passages(question.expect, fits))
+        yield from passages or split_passages(f"an image of {question.expect}", fits)
         return
     yield from split_passages(question.text, fits)
     # Letters, numbers and yes or no say nothing; "pneumonia" may be the only hint of a subject.
