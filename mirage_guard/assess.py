@@ -17,7 +17,7 @@ _VAGUE_BELOW = 0.7
 # Uploaders put the file's name where the user typed nothing.
 _FILE_NAMES = re.compile(
     r"(\W*+(?:[\w()./\\:-]{1,200} ){0,5}[\w()./\\:-]{1,200}"
-    r"\.(?:png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm|pdf)\b){1,9}\W*",
+    r"\.(?:png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm|pdf|mp4|mov|webm)\b){1,9}\W*",
     re.IGNORECASE,
 )
 
@@ -73,12 +73,14 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
     failures = [image for image in request.images if not isinstance(image, Picture)]
     if failures and all(isinstance(image, Unseen) for image in failures):
         return Doubt.OPEN
+    if verdict.reason is Reason.ILLEGIBLE_IMAGE:
+        return Doubt.OPEN
     if verdict.label is Label.BLANK:
         is_open = _may_do_without_image(request, verdict, detector) and detector.heeds_votes
         return Doubt.OPEN if is_open else None
     # A system prompt is often not about the image at all.
     is_borrowed = (local.stand_in or not question.text) and not (request.retried or question.expect)
-    return Doubt.TENTATIVE if is_borrowed else None
+    return Doubt.TENTATIVE if is_borrowed or request.has_unread_attachment else None
 
 
 def _may_do_without_image(request: Request, verdict: Verdict, detector: Detector) -> bool:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from mirage_guard import policy
 from mirage_guard.detector.question import Question
-from mirage_guard.images import UnusableImage
-from mirage_guard.messages import ImagePart, Message, load_parts
+from mirage_guard.images import Unseen, UnusableImage
+from mirage_guard.messages import Attachment, ImagePart, Message, load_parts
 from mirage_guard.probe import clip
 from mirage_guard.request import Request, judged_text
 from mirage_guard.settings import Config
@@ -19,6 +19,9 @@ from mirage_guard.verdict import REFUSAL, Verdict
 _TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)
 _MAX_TEXT = 200_000  # Characters kept of a text that no image came with.
 _MAX_RETRIES = 8
+_ONLY_ATTACHMENTS = policy.unchecked(
+    "The turn has only text files, audio, or a document or video that the guard can't see."
+)
 
 
 @dataclass
@@ -35,6 +38,10 @@ class Turn:
     @property
     def images(self) -> list[ImagePart]:
         return [image for message in self.asked for image in message.images]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [attachment for message in self.asked for attachment in message.attachments]
 
     @property
     def answer(self) -> str | None:
@@ -87,22 +94,23 @@ class Conversation:
         `was_refused` takes a `key`, and gives None for a turn that this guard has not seen.
         """
         newest = self.turns[-1]
-        lacks_image = require_image and not (self.has_image or self.is_partial)
-        if any(m.has_attachment for m in newest.asked) and (newest.images or not lacks_image):
-            return policy.unchecked(
-                "The turn has a document, audio or video that the question may be about, "
-                "so it was not checked."
-            )
-        if any(message.images or message.has_attachment for message in newest.replies):
+        if any(message.images or message.attachments for message in newest.replies):
             return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
-            return self._request(newest.images, Question.of(newest.text), config)
+            request = self._request(newest.images, Question.of(newest.text), config)
+            return _with_attachments(request, newest.attachments)
+        has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
+        lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
+        if newest.attachments and not lacks_image:
+            return _ONLY_ATTACHMENTS
         if lacks_image:
             return Request(
                 [UnusableImage("The conversation has no image.", "missing")], Question("")
             )
         request = self._retry(config, was_refused) or self._about_an_image(config)
-        return request or policy.unchecked("The turn is not about an image, so it was not checked.")
+        if request is None:
+            return policy.unchecked("The turn is not about an image, so it was not checked.")
+        return _with_attachments(request, [])
 
     def _retry(self, config: Config, was_refused: Callable[[int], bool | None]) -> Request | None:
         """The newest turn, if it retries a refused one or still asks about its image.
@@ -144,7 +152,7 @@ class Conversation:
         images: list[ImagePart] = []
         for turn in reversed(self.turns):
             others = [*turn.asked, *turn.replies]
-            if any(m.has_attachment for m in others) or any(m.images for m in turn.replies):
+            if any(m.attachments for m in others) or any(m.images for m in turn.replies):
                 return None
             if images := turn.images:
                 break
@@ -157,7 +165,7 @@ class Conversation:
 
     def _has_no_source(self) -> bool:
         """Whether nothing in or behind the conversation could be the image that it speaks of."""
-        has_media = any(message.images or message.has_attachment for message in self.messages)
+        has_media = any(message.images or message.attachments for message in self.messages)
         return not (has_media or self.has_tools or self.is_partial)
 
     def _follow_up(
@@ -172,13 +180,19 @@ class Conversation:
 
     def _request(self, parts: Sequence[ImagePart], question: Question, config: Config) -> Request:
         started = time.perf_counter()
-        images = load_parts(parts, allow_private_urls=config.detector.allow_private_urls)
+        loaded = load_parts(parts, allow_private_urls=config.detector.allow_private_urls)
+        images = [
+            image
+            for image, part in zip(loaded, parts, strict=True)
+            if not (part.is_document and isinstance(image, Unseen))
+        ]
         system = "\n".join(message.text for message in self.messages if message.role == "system")
         return Request(
             images,
             question,
             clip(system.strip(), _MAX_TEXT),
             has_tools=self.has_tools,
+            has_unread_attachment=len(images) < len(parts),
             load_seconds=time.perf_counter() - started,
         )
 
@@ -192,3 +206,11 @@ class Conversation:
         if message.role != "user" or not replies or replies[-1].role != "tool":
             return False
         return _TOOL_OUTPUT.fullmatch(message.text) is not None
+
+
+def _with_attachments(request: Request, attachments: Sequence[Attachment]) -> Request | Verdict:
+    if request.has_unread_attachment and not request.images:
+        return _ONLY_ATTACHMENTS
+    is_unread = request.has_unread_attachment or any(a.kind != "text" for a in attachments)
+    text = "\n".join(attachment.text for attachment in attachments).strip()
+    return replace(request, attached_text=text, has_unread_attachment=is_unread)

@@ -166,4 +166,4 @@ class Gate:
         """Whether the only vote that could change the verdict is one that this model fails at."""
         releases = not policy.decide(local, None).released
         fails = self._controls.known(endpoint, probe, releases=releases) is False
-        return fails and not probe.is_essential
+        return fails and not (probe.is_essential or local.may_be_illegible)

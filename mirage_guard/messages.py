@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
+from mirage_guard.errors import LimitError
 from mirage_guard.images import Loaded, Picture, Unseen, UnusableImage, limits, open_url
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
@@ -17,11 +18,13 @@ _DOWNLOADS_AT_ONCE = 8
 
 @dataclass(frozen=True, repr=False)
 class ImagePart:
-    """An image as a request gives it: inline, by URL, or by a name only the provider knows."""
+    """An image, PDF or video as a request gives it: inline, by URL, or by a provider's name."""
 
     part: dict[str, Any]
     url: str | None = None
     base64: str | None = None
+    is_document: bool = False
+    """A PDF or video. If we can't see it, it is an attachment: a probe would send it twice."""
 
     @property
     def key(self) -> int:
@@ -33,8 +36,12 @@ class ImagePart:
         return bool(start) and not start.startswith("data:")
 
 
+@dataclass(frozen=True, repr=False)
 class Attachment:
-    """A document, audio or video."""
+    """A file that is not judged. One of kind "file" may be anything, a PDF or video included."""
+
+    kind: Literal["text", "sound", "file"] = "file"
+    text: str = ""
 
 
 Content: TypeAlias = str | ImagePart | Attachment
@@ -57,8 +64,8 @@ class Message:
         return [part for part in self.content if isinstance(part, ImagePart)]
 
     @property
-    def has_attachment(self) -> bool:
-        return any(isinstance(part, Attachment) for part in self.content)
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.content if isinstance(part, Attachment)]
 
 
 def load_parts(parts: Sequence[ImagePart], *, allow_private_urls: bool) -> list[Loaded]:
@@ -84,8 +91,12 @@ def _load(image: ImagePart, allow_private_urls: bool) -> Loaded:
         return UnusableImage("The image's URL is empty.", "missing")
     try:
         return open_url(url, allow_private_urls=allow_private_urls)
+    except LimitError as error:
+        if image.is_document and image.is_remote:
+            return Unseen(str(error), image.part)
+        raise
     except UnusableImage as error:
         # A site may give us a sign-in page, and the provider the image.
-        if error.cause == "needs_extra" or image.is_remote:
+        if error.cause in ("needs_extra", "unsupported") or image.is_remote:
             return Unseen(str(error), image.part)
         return error

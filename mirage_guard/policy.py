@@ -98,6 +98,10 @@ class Assessment:
     doubt: Doubt | None = None
     stand_in: str = field(default="", repr=False)
     """The text that was judged in place of a question with no subject."""
+    may_be_illegible: bool = False
+    """A probe is due, and a vote that nothing can be made out is believed."""
+    is_partial: bool = False
+    """Pages, scenes or sound were not looked at, so no vote can find a mismatch."""
 
 
 def probability(score: float) -> float:
@@ -125,6 +129,10 @@ def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
         return False
     if local.doubt:
         return True
+    if local.is_partial:
+        return False
+    if local.may_be_illegible and (local.verdict.released or mode != "when_unsure"):
+        return True
     if rule is None:
         return mode == "always" and local.verdict.reason is Reason.GENERAL_PROMPT
     if mode == "always":
@@ -137,7 +145,7 @@ def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
 
 def needs_control(local: Assessment, vote: Vote) -> bool:
     """Whether the vote overturns the local verdict on a real image, from an unmeasured model."""
-    if local.doubt or (local.rule and local.rule.is_measured):
+    if local.doubt or _confirms_illegible(local, vote) or (local.rule and local.rule.is_measured):
         return False
     return decide(local, vote).released != local.verdict.released
 
@@ -149,7 +157,9 @@ def decide(local: Assessment, vote: Vote | None) -> Verdict:
         if local.doubt is Doubt.TENTATIVE:
             return restate(verdict, unchecked("No probe confirmed the doubt about this turn."))
         return verdict
-    if local.doubt or verdict.reason is Reason.GENERAL_PROMPT:
+    if local.is_partial and vote is Vote.UNRELATED_REAL:
+        return verdict
+    if local.doubt or _confirms_illegible(local, vote) or verdict.reason is Reason.GENERAL_PROMPT:
         releases = vote.releases
     elif rule is None:
         return verdict
@@ -181,6 +191,10 @@ def with_features(verdict: Verdict, **features: float) -> Verdict:
     return replace(verdict, features={**verdict.features, **features})
 
 
+def _confirms_illegible(local: Assessment, vote: Vote) -> bool:
+    return local.may_be_illegible and vote in (Vote.ILLEGIBLE, Vote.BLANK_OR_NOISE)
+
+
 def _release(vote: Vote) -> Verdict:
     if vote is Vote.NOT_NEEDED:
         return Verdict(Label.RELATED, Reason.PROBE_MATCH, NOT_NEEDED)
@@ -195,7 +209,7 @@ def _refusal(local: Assessment, vote: Vote) -> Verdict:
         return verdict
     if vote is Vote.MISSING:
         return verdict_for(Label.BLANK, Reason.NO_IMAGE, None)
-    if vote is Vote.ILLEGIBLE:
+    if vote is Vote.ILLEGIBLE or _confirms_illegible(local, vote):
         return verdict_for(Label.BLANK, Reason.ILLEGIBLE_IMAGE, None)
     if local.doubt and vote is Vote.BLANK_OR_NOISE:
         reason = Reason.PROBE_MISMATCH if is_unseen else Reason.BLANK_IMAGE

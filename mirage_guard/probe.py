@@ -12,12 +12,15 @@ from mirage_guard.answer import Reply
 from mirage_guard.assess import ends_in_blank
 from mirage_guard.flow import Flow
 from mirage_guard.images import ImageFile, Picture, Unseen
+from mirage_guard.images.export import THUMBNAIL_SIDE
+from mirage_guard.images.pdf import PdfReader
 from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.request import Request
 from mirage_guard.verdict import Label
 from mirage_guard.votes import probe_prompt, quote
 
 _MAX_IMAGES = 4
+_READING_SIDE = 1536  # On a thumbnail, no small print is legible.
 # In characters. The request is quoted at length, since a pasted text may hold its answer.
 _MAX_REQUEST = 50_000
 _MAX_CONTEXT = 8_000
@@ -25,6 +28,9 @@ _MAX_CONTEXT = 8_000
 FITS_ANY_IMAGE = "Describe this image."
 FITS_NO_IMAGE = "What number is painted on the hull of the submarine in this photo?"
 _TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
+_ATTACHMENT_NOTE = (
+    "If the request may be about that file and not the image, the class is NOT_NEEDED."
+)
 _LAST_BLANK_NOTE = (
     "The last image is blank. If the request is about that one, and those before it are examples, "
     "the class is BLANK_OR_NOISE. If it is only an empty page or back, judge the others."
@@ -77,6 +83,11 @@ def build_probe(request: Request, local: Assessment, model: str | None) -> Probe
         notes.append(f"The part that is left out of it includes: {quote(local.subject)}")
     if request.history:
         notes.append(f"It follows these turns: {quote(clip(request.history, _MAX_CONTEXT))}")
+    if request.attached_text:
+        attached = quote(clip(request.attached_text, _MAX_CONTEXT))
+        notes.append(f"It comes with a text file: {attached}\n{_ATTACHMENT_NOTE}")
+    if request.has_unread_attachment:
+        notes.append(f"It comes with a file that is not shown here. {_ATTACHMENT_NOTE}")
     if request.has_tools:
         notes.append(_TOOLS_NOTE)
     if ends_in_blank(local.verdict):
@@ -112,7 +123,9 @@ def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ..
     for index, image in enumerate(request.images):
         if isinstance(image, Picture):
             frames = sorted(result.frame for result in shown if result.index == index)
-            images += map(image.thumbnail, frames)
+            is_read = local.may_be_illegible or isinstance(image.reader, PdfReader)
+            side = _READING_SIDE if is_read else THUMBNAIL_SIDE
+            images += (image.thumbnail(frame, side) for frame in frames)
         elif isinstance(image, Unseen):
             images.append(image)
     return tuple(images)

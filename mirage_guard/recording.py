@@ -12,11 +12,18 @@ from pathlib import Path
 
 from mirage_guard.errors import UsageError
 from mirage_guard.images import ImageFile, Picture, ProviderLimits, UnusableImage
+from mirage_guard.images.limits import MAX_IMAGE_BYTES
+from mirage_guard.images.pdf import PDF
+from mirage_guard.images.video import VIDEO_TYPES
 from mirage_guard.policy import Assessment
 from mirage_guard.request import Request
 from mirage_guard.verdict import Verdict
 
 RECORDS_FILE = "records.jsonl"
+
+_WHOLE_FILES = ProviderLimits(
+    ProviderLimits().media_types | VIDEO_TYPES | {PDF}, max_request_bytes=MAX_IMAGE_BYTES
+)
 
 
 def prepare_folder(name: str | os.PathLike[str]) -> Path:
@@ -34,7 +41,7 @@ def save(folder: Path, request: Request, local: Assessment, verdict: Verdict) ->
     names = []
     for image in request.images:
         with suppress(UnusableImage):
-            files = image.export(ProviderLimits()) if isinstance(image, Picture) else []
+            files = image.export(_WHOLE_FILES) if isinstance(image, Picture) else []
             names += [_save_image(folder, file) for file in files]
     question = request.question
     row = {

@@ -24,6 +24,10 @@ class Request:
     history: str = ""
     """The turns before one that has no image of its own. Only the probe reads them."""
     has_tools: bool = False
+    attached_text: str = ""
+    """That of any text file beside the images. Only the probe reads it."""
+    has_unread_attachment: bool = False
+    """Beside the images is a file that we can't read, and that the question may be about."""
     is_tentative: bool = False
     """The text may not be about an image at all, so only a vote can refuse it."""
     is_blank_final: bool = False

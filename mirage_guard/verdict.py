@@ -36,7 +36,9 @@ class Reason(StrEnum):
 
 _ADVICE = {
     Reason.NO_IMAGE: "No image came with your message, so please attach it and ask again.",
-    Reason.UNREADABLE_IMAGE: "The file can't be opened, so please send it again as a JPEG or PNG.",
+    Reason.UNREADABLE_IMAGE: (
+        "The file can't be opened, so please send it again as a JPEG, PNG or unlocked PDF."
+    ),
     Reason.BLANK_IMAGE: "The image is blank, so please check it and send it again.",
     Reason.ILLEGIBLE_IMAGE: "The image is too unclear to read, so please retake or resend it.",
     Reason.IMAGE_NOT_DELIVERED: (

@@ -21,7 +21,7 @@ from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.request import Request
 from mirage_guard.settings import Config, Settings
-from mirage_guard.verdict import REFUSAL, Verdict
+from mirage_guard.verdict import REFUSAL, Label, Verdict
 from mirage_guard.votes import inline_prompt, read_inline, vote_line
 
 KNOWN_BLANK = "mirage_guard.known_blank"
@@ -130,6 +130,8 @@ class GuardedVLM:
             if inline_answer:
                 return inline_answer
             call = yield from flow.local(self._call, request, prompt, model, args)
+            if self._gate.config.enforced:
+                _check_shows_something(call, verdict)
             if stream:
                 return Reply("", stream(call))
             reply: Reply = yield from flow.remote(complete, call)
@@ -175,6 +177,15 @@ class GuardedVLM:
     def _reject_inline(self) -> None:
         if self._gate.config.self_assessment == "inline":
             raise UsageError('self_assessment="inline" needs the whole reply: use ask or aask.')
+
+
+def _check_shows_something(call: Call, verdict: Verdict) -> None:
+    """A black video may pass for its sound, and a PDF for text that we failed to draw."""
+    is_blank = {image.label for image in verdict.images} == {Label.BLANK}
+    if is_blank and not verdict.checked and all(file.is_image for file in call.images):
+        raise UsageError(
+            f"This backend takes only images, and the file's are blank. {verdict.explanation}"
+        )
 
 
 def _one_piece(text: str) -> Generator[str, None, None]:

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from mirage_guard import policy
 from mirage_guard.detector.intent import Intent, IntentModel, load_intent_model
 from mirage_guard.detector.question import Question
+from mirage_guard.detector.review import review
 from mirage_guard.detector.screening import Frame, Screen, image_results
 from mirage_guard.errors import ArgumentTypeError, EncoderError, UsageError
 from mirage_guard.images import (
@@ -46,6 +47,12 @@ INTENT_FOLDER = "intent"
 _UNREAD = Intent(
     may_need_image=False, needs_image=False, may_retry=True, retries=False, asks_content=True
 )
+
+
+class _Screened(NamedTuple):
+    frames: list[Frame]
+    refusal: Verdict | None
+    seconds: float
 
 
 class Detector:
@@ -107,15 +114,15 @@ class Detector:
     def read(self, image: ImageInput) -> list[Loaded]:
         return load_images(image, allow_private_urls=self.allow_private_urls)
 
-    def frames(self, images: Sequence[Loaded]) -> list[Frame]:
-        """Stage 1's measure of every frame. Raises `UnusableImage` if there is none to judge."""
+    def frames(self, images: Sequence[Loaded], question: Question | None = None) -> list[Frame]:
+        """The frames to judge, with stage 1's measures. Raises `UnusableImage` if there is none."""
         failures = [image for image in images if isinstance(image, UnusableImage)]
         for failure in sorted(failures, key=lambda failure: isinstance(failure, Unseen)):
             if not isinstance(failure, Unseen) or len(failures) == len(images):
                 raise failure.with_traceback(None)
         if not images:
             raise UnusableImage(_NOTHING_ATTACHED, "missing")
-        return self._stage_one.frames(images)
+        return self._stage_one.frames(images, _wording(question) if question else "")
 
     @property
     def is_fake(self) -> bool:
@@ -141,16 +148,13 @@ class Detector:
                 items
             )
 
-        screened = [self._screen(images) for images, _ in items]
-        jobs = [
-            (frames, question)
-            for (frames, _), (_, question) in zip(screened, items, strict=True)
-            if isinstance(frames, list)
-        ]
+        screened = [self._screen(images, question) for images, question in items]
+        questions = [question for _, question in items]
+        jobs = [(s.frames, q) for s, q in zip(screened, questions, strict=True) if not s.refusal]
         scored = iter(self._score(jobs) if jobs else ())
         return [
-            _timed(next(scored) if isinstance(outcome, list) else Assessment(outcome), seconds)
-            for outcome, seconds in screened
+            self._review(Assessment(s.refusal) if s.refusal else next(scored), s, question)
+            for s, question in zip(screened, questions, strict=True)
         ]
 
     @property
@@ -185,20 +189,26 @@ class Detector:
             record_span(verdict)
         return verdicts
 
-    def _screen(self, images: Sequence[Loaded]) -> tuple[list[Frame] | Verdict, float]:
-        """The frames to score, or stage 1's refusal; and the time that it took."""
-        started = time.perf_counter()
-        outcome: list[Frame] | Verdict
+    def _screen(self, images: Sequence[Loaded], question: Question) -> _Screened:
+        started, refusal = time.perf_counter(), None
         try:
-            outcome = frames = self.frames(images)
+            frames = self.frames(images, question)
         except UnusableImage as error:
-            outcome = _unusable(error)
-        else:
-            if all(frame.blankness.is_blank for frame in frames):
-                blank = policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0)
-                results = image_results(frames, {})
-                outcome = replace(blank, features=frames[0].features, images=results)
-        return outcome, time.perf_counter() - started
+            frames, refusal = [], _unusable(error)
+        if frames and all(frame.blankness.is_blank for frame in frames):
+            blank = policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0)
+            refusal = replace(blank, features=frames[0].features, images=image_results(frames, {}))
+        return _Screened(frames, refusal, time.perf_counter() - started)
+
+    def _review(self, local: Assessment, screened: _Screened, question: Question) -> Assessment:
+        started = time.perf_counter()
+        if screened.frames and (screened.refusal or not self.is_fake):
+            try:
+                local = review(local, screened.frames, _wording(question))
+            except UnusableImage as error:
+                local = Assessment(_unusable(error))
+        seconds = screened.seconds + time.perf_counter() - started
+        return replace(local, verdict=local.verdict.timed(screen=seconds))
 
     def _intent_model(self) -> IntentModel | None:
         """None if it can't be had, as in an offline deployment that holds the encoder alone."""
@@ -241,8 +251,8 @@ def _unusable(error: UnusableImage) -> Verdict:
     return Verdict(Label.BLANK, reason, str(error), p_related=0.0)
 
 
-def _timed(local: Assessment, seconds: float) -> Assessment:
-    return replace(local, verdict=local.verdict.timed(screen=seconds))
+def _wording(question: Question) -> str:
+    return question.expect or question.prompt
 
 
 DEFAULT_DETECTOR = Detector()

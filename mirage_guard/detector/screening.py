@@ -1,19 +1,26 @@
-"""Stage 1 over a whole request: every frame of every image, decoded and measured once."""
+"""Stage 1 over a whole request: the frames worth looking at, each decoded and measured once."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from PIL import Image
 
 from mirage_guard.cache import BatchCache
 from mirage_guard.detector.blank import Blankness, measure_blankness
-from mirage_guard.errors import LimitError
+from mirage_guard.detector.legibility import Legibility, measure_legibility
+from mirage_guard.detector.pages import PageRanking, rank_pages
 from mirage_guard.images import Loaded, Picture
-from mirage_guard.images.limits import MAX_IMAGES
+from mirage_guard.images.pdf import PdfReader
 from mirage_guard.process import Caller
 from mirage_guard.verdict import ImageResult, Label, Verdict
+
+_PAGES_IN_FULL = 10  # A PDF with more, empty ones aside, is only sampled.
+_SAMPLED_PAGES = 3
+_MAX_BLANK_PAGES = 24  # Passed over on the way to pages with content.
+
+_Measures = tuple[Blankness, Legibility | None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,10 @@ class Frame:
     index: int
     number: int
     blankness: Blankness
+    legibility: Legibility | None = field(default=None, compare=False)
+    """None if it is blank, or a page whose text layer vouches for it."""
+    has_unread_pages: bool = False
+    """Its PDF has other pages, which were not looked at."""
 
     @property
     def key(self) -> tuple[bytes, int]:
@@ -40,20 +51,48 @@ class Frame:
 
 class Screen:
     def __init__(self) -> None:
-        self._measured: BatchCache[list[Blankness]] = BatchCache(4096, len)
+        self._measured: BatchCache[_Measures] = BatchCache(4096)
+        self._rankings: BatchCache[PageRanking] = BatchCache(256)
 
-    def frames(self, images: Sequence[Loaded]) -> list[Frame]:
+    def frames(self, images: Sequence[Loaded], question: str = "") -> list[Frame]:
         """Each frame's `index` counts all of `images`, usable or not."""
         frames: list[Frame] = []
         for index, picture in enumerate(images):
             if not isinstance(picture, Picture):
                 continue
-            Caller().raise_if_gone()
-            measured = self._measured.fill({picture.key: picture}, _measure)[picture.key]
-            frames += [Frame(picture, index, *numbered) for numbered in enumerate(measured)]
-            if len(frames) > MAX_IMAGES:
-                raise LimitError(f"A request may hold {MAX_IMAGES} images, pages included.")
+            if isinstance(picture.reader, PdfReader):
+                frames += self._pages(picture, picture.reader, index, question)
+            else:
+                measured = self._measure(picture, range(picture.frame_count))
+                frames += [Frame(picture, index, n, *found) for n, found in measured.items()]
         return frames
+
+    def _pages(self, picture: Picture, reader: PdfReader, index: int, question: str) -> list[Frame]:
+        key = picture.key, hash(question)
+        ranking = self._rankings.fill(
+            {key: question}, lambda _: [rank_pages(reader, question, _MAX_BLANK_PAGES)]
+        )[key]
+        wanted = _PAGES_IN_FULL if len(ranking.numbers) <= _PAGES_IN_FULL else _SAMPLED_PAGES
+        measured: dict[int, _Measures] = {}
+        for number in ranking.numbers:
+            measured |= self._measure(picture, [number])
+            if sum(not blankness.is_blank for blankness, _ in measured.values()) == wanted:
+                break
+        is_whole = ranking.is_exhaustive and len(measured) == len(ranking.numbers)
+        return [
+            Frame(
+                picture, index, n, blank, None if n in ranking.with_text else legible, not is_whole
+            )
+            for n, (blank, legible) in sorted(measured.items())
+        ]
+
+    def _measure(self, picture: Picture, numbers: Sequence[int]) -> dict[int, _Measures]:
+        Caller().raise_if_gone()
+        found = self._measured.fill(
+            {(picture.key, number): number for number in numbers},
+            lambda new: [*map(_measures, picture.each_frame(new))],
+        )
+        return {number: found[picture.key, number] for number in numbers}
 
 
 def image_results(
@@ -70,5 +109,6 @@ def image_results(
     )
 
 
-def _measure(pictures: list[Picture]) -> list[list[Blankness]]:
-    return [list(map(measure_blankness, p.each_frame(range(p.frame_count)))) for p in pictures]
+def _measures(frame: Image.Image) -> _Measures:
+    blankness = measure_blankness(frame)
+    return blankness, None if blankness.is_blank else measure_legibility(frame)

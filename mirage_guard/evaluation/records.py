@@ -19,7 +19,7 @@ from mirage_guard.detector.question import Question
 from mirage_guard.errors import MirageGuardError, UsageError
 from mirage_guard.evaluation import cells
 from mirage_guard.evaluation.tables import Cells, DataError, read_table, word
-from mirage_guard.images import ImageSource, ProviderLimits, open_images
+from mirage_guard.images import ImageSource, Picture, ProviderLimits, open_images
 from mirage_guard.images.limits import MAX_IMAGE_BYTES
 from mirage_guard.recording import RECORDS_FILE
 from mirage_guard.verdict import Label
@@ -214,13 +214,18 @@ def _read_images(
             for image in record.images:
                 if _name(image) not in contents:
                     picture = open_images(image, allow_private_urls=allow_private_urls)[0]
-                    size = Image.open(io.BytesIO(picture.export(_AS_STORED)[0].data)).size
-                    contents[_name(image)] = _Content(picture.key, size)
+                    contents[_name(image)] = _Content(picture.key, _size(picture))
         except MirageGuardError as error:
             problems.append((record.line or number, str(error)))
     if problems:
         raise DataError(problems, source)
     return contents
+
+
+def _size(picture: Picture) -> tuple[int, int]:
+    if picture.frame_count > 1:
+        return picture.frame(0).size
+    return Image.open(io.BytesIO(picture.export(_AS_STORED)[0].data)).size
 
 
 def _with_swaps(samples: Sequence[Record], contents: _Contents, seed: int) -> list[Record]:

@@ -39,9 +39,9 @@ def for_each_request(
             record = records[index]
             try:
                 images = images or detector.read(record.images)
-                if record.label is not Label.BLANK or any(i is not None for i in record.images):
-                    detector.frames(images)
                 question = Question.of(record.question, record.options)
+                if record.label is not Label.BLANK or any(i is not None for i in record.images):
+                    detector.frames(images, question)
                 results[index] = run(record, Request(images, question))
             except (LimitError, UnusableImage) as error:
                 raise DataError([(record.line or index + 1, str(error))]) from None

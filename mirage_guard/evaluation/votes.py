@@ -77,7 +77,8 @@ def collect_votes(
     detector, unscored = Detector(), policy.unchecked("")
 
     def vote_on(record: Record, request: Request) -> Record:
-        frames = [] if record.label is Label.BLANK else detector.frames(request.images)
+        is_blank = record.label is Label.BLANK
+        frames = [] if is_blank else detector.frames(request.images, request.question)
         if all(frame.blankness.is_blank for frame in frames):
             return replace(record, vote=None)
         verdict = replace(unscored, images=image_results(frames, dict.fromkeys(frames, unscored)))

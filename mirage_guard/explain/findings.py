@@ -10,6 +10,7 @@ from PIL import Image
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.features import by_group
 from mirage_guard.detector.question import Question
+from mirage_guard.detector.review import TEXT_MATCH
 from mirage_guard.detector.screening import Frame
 from mirage_guard.images import ImageInput
 from mirage_guard.policy import Assessment, Rule
@@ -55,7 +56,7 @@ def investigate(detector: Detector, image: ImageInput, question: Question) -> Fi
     findings = Findings(verdict, question.prompt, local.subject)
     if not (results := verdict.images):
         return findings
-    frames = detector.frames(images)
+    frames = detector.frames(images, question)
     best = max(
         range(len(results)),
         key=lambda index: (results[index].label is not Label.BLANK, results[index].p_related or 0),
@@ -71,7 +72,8 @@ def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Breakdown:
     contributions = fusion.contributions(local.verdict.features)
     factors = by_group(contributions)
     if (lift := local.score - fusion.score(local.verdict.features)) > 1e-6:
-        factors["Prompt too long to read"] = lift
+        is_by_text = local.verdict.explanation.startswith(TEXT_MATCH)
+        factors["The PDF's text" if is_by_text else "Prompt too long to read"] = lift
     cosines = runner.patch_cosines(frame, local.subject)
     side = round(cosines.shape[1] ** 0.5)
     return Breakdown(

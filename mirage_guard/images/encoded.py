@@ -28,7 +28,6 @@ _OTHER_FORMATS = ("WEBP", "AVIF", "JPEG2000", "ICO", "PSD", "QOI", "PCX")
 _ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _NOT_IMAGES = {
-    b"%pdf": "a PDF; render its pages to images first",
     b"<svg": "an SVG drawing; render it to an image first",
     b"<html": "a web page, not an image",
     b"<!doctype html": "a web page, not an image",
@@ -144,6 +143,6 @@ def _reject(data: bytes) -> NoReturn:
     start = data[:512].lower()
     what = next(
         (what for marker, what in _NOT_IMAGES.items() if marker in start),
-        "not an image in a format that we read",
+        "not an image, PDF or video in a format that we read",
     )
     raise UnusableImage(f"The file is {what}.", "undecodable")

@@ -61,7 +61,7 @@ class ProviderLimits:
     max_bytes: int = 20_000_000
     max_side: int = 8000
     max_pixels: int = sys.maxsize
-    max_images: int = 500
+    max_images: int = sys.maxsize
     max_request_bytes: int = sys.maxsize
     many_images: tuple[int, int] | None = None
     """With more images in a request than the first number, the second is their `max_side`."""

@@ -17,6 +17,7 @@ from mirage_guard.images.render import ANALYSIS_SIDE
 from mirage_guard.images.unusable import decoding
 
 _MAX_KEPT_PIXELS = 8_000_000  # Frames past these are decoded again at each use.
+_MAX_UNCOMPRESSED = 8  # Frames.
 
 
 class Picture:
@@ -79,6 +80,8 @@ class Picture:
             if self._is_as_stored and (original := reader.original(limits)):
                 return [original]
             _check_count(len(reader.sent_positions), limits)
+            if len(reader.sent_positions) > _MAX_UNCOMPRESSED:
+                limits = replace(limits, media_types=limits.media_types - {"image/bmp"})
             return [
                 export.convert(piece, limits, is_lossy=reader.is_lossy)
                 for page in reader.render(reader.sent_positions, None)

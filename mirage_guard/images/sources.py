@@ -17,11 +17,13 @@ from PIL import Image
 from mirage_guard.errors import ArgumentTypeError, LimitError, UsageError
 from mirage_guard.images import limits
 from mirage_guard.images.dicom import DicomReader, is_dicom
-from mirage_guard.images.encoded import EncodedReader
+from mirage_guard.images.encoded import EncodedReader, image_format
 from mirage_guard.images.memory import MemoryReader, array_images, is_array
+from mirage_guard.images.pdf import PDF, PdfReader, is_pdf
 from mirage_guard.images.picture import Picture
 from mirage_guard.images.reader import Reader
 from mirage_guard.images.unusable import UnusableImage, decoding
+from mirage_guard.images.video import VideoReader, video_format
 
 if TYPE_CHECKING:
     import torch
@@ -95,6 +97,17 @@ def open_url(url: str, *, allow_private_urls: bool = False) -> Picture:
     return Picture(_reader_for(fetch(url, allow_private=allow_private_urls)))
 
 
+def media_type_of(start: bytes) -> str:
+    """That of a file that we read, from its first kilobyte. Empty for any other."""
+    if is_dicom(start):
+        return "application/dicom"
+    if name := image_format(start):
+        return f"image/{name.lower()}"
+    if container := video_format(start):
+        return container[1]
+    return PDF if is_pdf(start) else ""
+
+
 def _open(source: Any, allow_private_urls: bool) -> list[Picture]:
     if source is None:
         raise UnusableImage("No image was given.", "missing")
@@ -106,6 +119,8 @@ def _open(source: Any, allow_private_urls: bool) -> list[Picture]:
         return [Picture(_file_behind(source) or MemoryReader(source))]
     if is_array(source):
         return [Picture(MemoryReader(image)) for image in array_images(source)]
+    if isinstance(source, str | os.PathLike):
+        return [Picture(_reader_for_path(os.fsdecode(source)))]
     return [Picture(_reader_for(_bytes_of(source)))]
 
 
@@ -113,15 +128,22 @@ def _reader_for(data: bytes) -> Reader:
     if not data:
         raise UnusableImage("The image is empty: it has no bytes.", "missing")
     limits.check_bytes(len(data))
-    return DicomReader(data) if is_dicom(data) else EncodedReader(data)
+    if is_dicom(data):
+        return DicomReader(data)
+    if container := _video_format(data):
+        return VideoReader(data, *container)
+    return PdfReader(data) if is_pdf(data) and not image_format(data) else EncodedReader(data)
+
+
+def _video_format(start: bytes) -> tuple[str, str] | None:
+    container = video_format(start)
+    return None if not container or image_format(start) or is_dicom(start) else container
 
 
 def _bytes_of(source: Any) -> bytes:
     if isinstance(source, bytes | bytearray | memoryview):
         limits.check_bytes(memoryview(source).nbytes)
         return bytes(source)
-    if isinstance(source, str | os.PathLike):
-        return _read_path(os.fsdecode(source))
     if hasattr(source, "read"):
         return _read_file(source)
     raise ArgumentTypeError(
@@ -130,7 +152,7 @@ def _bytes_of(source: Any) -> bytes:
     )
 
 
-def _read_path(text: str) -> bytes:
+def _reader_for_path(text: str) -> Reader:
     """No message quotes the path: a file's name may be a patient's."""
     if not text:
         raise UnusableImage("No image was given: the path is empty.", "missing")
@@ -139,8 +161,7 @@ def _read_path(text: str) -> bytes:
     path = os.path.expanduser(text) if "\0" not in text else ""  # noqa: PTH111
     if os.path.isfile(path):  # noqa: PTH113
         try:
-            limits.check_bytes(Path(path).stat().st_size)
-            return Path(path).read_bytes()
+            return _reader_for_file(Path(path))
         except OSError as error:
             problem = f"can't be read ({error.strerror})"
     elif os.path.exists(path):  # noqa: PTH110
@@ -148,6 +169,14 @@ def _read_path(text: str) -> bytes:
     elif len(text) > 255:
         problem += "; pass base64 as a data: URL"
     raise UnusableImage(f"The image file {problem}.", "missing")
+
+
+def _reader_for_file(path: Path) -> Reader:
+    with path.open("rb") as file:
+        if container := _video_format(file.read(256)):
+            return VideoReader(path.absolute(), *container)
+    limits.check_bytes(path.stat().st_size)
+    return _reader_for(path.read_bytes())
 
 
 def _read_file(file: Any) -> bytes:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mirage_guard.errors import LimitError, MirageGuardError, MissingExtraError
 
-Cause = Literal["missing", "undecodable", "needs_extra", "unfetchable", "unseen"]
+Cause = Literal["missing", "undecodable", "unsupported", "needs_extra", "unfetchable", "unseen"]
 
 
 class UnusableImage(MirageGuardError):

@@ -23,11 +23,15 @@ _is_blank: BatchCache[bool] = BatchCache(4096)
 def find(conversation: Conversation) -> tuple[list[ImagePart], bool]:
     """The blank images of all tool results, and whether the newest results hold one."""
     results = [m for turn in conversation.turns for m in turn.replies if m.role == "tool"]
-    parts = [image for message in results for image in message.images if not image.is_remote]
+    parts = [image for message in results for image in message.images if _is_inline_image(image)]
     found = _is_blank.fill({part.key: part for part in parts}, lambda new: [*map(_measure, new)])
     newest = takewhile(lambda message: not message.is_call, conversation.turns[-1].replies[::-1])
     is_new = any(found.get(image.key) for message in newest for image in message.images)
     return [part for part in parts if found[part.key]], is_new
+
+
+def _is_inline_image(part: ImagePart) -> bool:
+    return not part.is_remote and not part.is_document
 
 
 def _measure(part: ImagePart) -> bool:

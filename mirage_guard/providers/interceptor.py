@@ -12,7 +12,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from mirage_guard import flow
+from mirage_guard import flow, policy
 from mirage_guard.answer import Reply
 from mirage_guard.conversation import Conversation
 from mirage_guard.errors import UnguardableError, UsageError
@@ -84,7 +84,7 @@ class Interceptor:
         """The verdict, and the SDK's result: the provider's answer or our refusal."""
         wire = call.wire
         try:
-            reading = yield from self.gate.with_models(self._read, wire, call.body)
+            reading = yield from self.gate.with_models(self._read, wire, call.body, call.model or "")
         except Exception as error:
             reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
         body, turn = reading.body, reading.turn
@@ -131,8 +131,11 @@ class Interceptor:
             raise UnguardableError(f"{why}. To go without a check, use the original client.")
         log.warning("%s; with enforce=True this would raise.", why)
 
-    def _read(self, wire: WireFormat, body: Json) -> _Reading:
+    def _read(self, wire: WireFormat, body: Json, model: str) -> _Reading:
         body, is_lost = held.restore(wire, body)
+        if wire.draws(body, model):
+            unchecked = policy.unchecked("The call draws or edits an image, so it was not checked.")
+            return _Reading(wire.after_refusal(body), Conversation(()), unchecked)
         conversation = Conversation(
             wire.read(body),
             has_tools=wire.offers_tools(body),

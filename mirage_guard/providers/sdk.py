@@ -126,3 +126,8 @@ def probe_timeout(callers: object) -> float:
     """Our time-out, or the caller's if that is shorter."""
     seconds = getattr(callers, "read", callers)
     return min(seconds, PROBE_SECONDS) if isinstance(seconds, int | float) else PROBE_SECONDS
+
+
+def request_bytes(megabytes: int) -> int:
+    """What a request of that size holds in files, after base64 and with room for the prompt."""
+    return int(megabytes * 1e6 * 3 / 4 * 0.95)

@@ -68,6 +68,10 @@ class WireFormat(ABC):
     def events(self, body: Json, refusal: Json) -> list[Json]:
         """A refusal as the events of a stream."""
 
+    def draws(self, body: Json, model: str) -> bool:
+        """Whether the call makes or edits an image, and so asks no question."""
+        return False
+
     def delta(self, event: Json) -> str:
         """The text that one event of a stream adds to the answer."""
         return self.text(event)

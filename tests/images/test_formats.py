@@ -195,7 +195,7 @@ def test_large_images_reduce_alike(kind):
         (b"<!DOCTYPE html><html>404</html>", "web page"),
         (b"%PDF-1.7 ...", "PDF"),
         (b'<?xml version="1.0"?><svg></svg>', "SVG"),
-        (saved(scene(), "EPS"), "not an image in a format"),
+        (saved(scene(), "EPS"), "not an image, PDF or video"),
         (saved(scene(), "JPEG")[:650], "JPEG image is damaged"),
         (saved(scene())[:300], "PNG image is damaged"),
     ],

@@ -144,7 +144,7 @@ def test_a_tool_loop_pays_for_one_probe(provider, api):
 
 
 def test_a_turn_with_other_media_passes_unchecked(api, judge):
-    verdict = judge(api.user(BLANK, api.document(), QUESTION))
+    verdict = judge(api.user(api.document(), QUESTION))
     assert verdict.reason is Reason.NOT_CHECKED and "document" in verdict.explanation
 
 

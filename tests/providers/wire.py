@@ -39,7 +39,7 @@ class Chat:
         return self.url("gs://bucket/file-1.png")
 
     def document(self):
-        return {"type": "file", "file": {"file_data": "data:application/pdf;base64,JVBERg=="}}
+        return {"type": "file", "file": {"file_id": "file-2"}}
 
     def text(self, text):
         return {"type": "text", "text": text}

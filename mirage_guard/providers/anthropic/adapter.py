@@ -10,10 +10,11 @@ import anthropic
 
 from mirage_guard.errors import UsageError
 from mirage_guard.images import ProviderLimits
+from mirage_guard.images.pdf import PDF
 from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.anthropic.messages import MESSAGES
-from mirage_guard.providers.sdk import RestAdapter
+from mirage_guard.providers.sdk import RestAdapter, request_bytes
 from mirage_guard.providers.wire import as_dict
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
@@ -30,7 +31,13 @@ class AnthropicAdapter(RestAdapter):
         super().__init__(client, is_async=inspect.iscoroutinefunction(client.post))
         is_direct = isinstance(client, anthropic.Anthropic | anthropic.AsyncAnthropic)
         base64_bytes = 10_000_000 if is_direct else 5_000_000
-        self.limits = ProviderLimits(max_bytes=base64_bytes * 3 // 4, max_side=8000)
+        self.limits = ProviderLimits(
+            ProviderLimits().media_types | {PDF},
+            max_bytes=base64_bytes * 3 // 4,
+            max_images=100,
+            max_request_bytes=request_bytes(32 if is_direct else 20),
+            many_images=(20, 2000),
+        )
 
     def send(self, call: Call, *, stream: bool) -> Any:
         model = call.model or self._default_model()

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
+from mirage_guard.images.pdf import PDF
+from mirage_guard.messages import Attachment, Content, Message, Role
+from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
     Json,
@@ -23,7 +25,13 @@ from mirage_guard.votes import VOTE_SCHEMA
 
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
 _SENT_ONCE = ("system", "tools")  # A thread keeps them from its first request.
-_ATTACHMENTS = ("document", "search_result", "container_upload", "audio", "video")
+_FILES = {
+    "image": "image/*",
+    "document": PDF,
+    "audio": "audio/*",
+    "video": "video/*",
+    "container_upload": "",
+}
 
 
 class Messages(WireFormat):
@@ -47,7 +55,7 @@ class Messages(WireFormat):
 
     def image_part(self, image: ImageFile) -> Json:
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
-        return {"type": "image", "source": source}
+        return {"type": "image" if image.is_image else "document", "source": source}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
         text = [self.text_part(prompt)] if prompt.strip() else []
@@ -156,20 +164,23 @@ def _blocks(content: object) -> list[Json]:
 
 
 def _contents(blocks: list[Json]) -> list[Content]:
-    return [_read(block) for block in blocks if _kind(block) in ("text", "image", *_ATTACHMENTS)]
+    return [content for block in blocks for content in _read(block)]
 
 
-def _read(block: Json) -> Content:
-    if _kind(block) == "text":
-        return as_text(block.get("text"))
-    if _kind(block) != "image":
-        return Attachment()
-    source = as_dict(block.get("source"))
-    if _kind(source) == "url":
-        return ImagePart(block, url=as_text(source.get("url")))
-    if _kind(source) in ("base64", ""):
-        return ImagePart(block, base64=as_text(source.get("data")))
-    return ImagePart(block)
+def _read(block: Json) -> list[Content]:
+    kind, source = _kind(block), as_dict(block.get("source"))
+    if kind == "text":
+        return [as_text(block.get("text"))]
+    if kind == "search_result" or _kind(source) in ("text", "content"):
+        inner = _contents(_blocks((source or block).get("content") or source.get("data")))
+        return [Attachment("text", part) if isinstance(part, str) else part for part in inner]
+    if kind not in _FILES:
+        return []
+    is_named = _kind(source) not in ("url", "base64", "") or "file_id" in block
+    where = None if is_named else as_text(source.get("url") or source.get("data"))
+    if _kind(source) == "base64":
+        where = f"data:{as_text(source.get('media_type'))};base64,{where}"
+    return [read_file(block, where, default=_FILES[kind])]
 
 
 MESSAGES = Messages()

@@ -9,10 +9,12 @@ from google.genai import client as genai
 from google.genai import types
 
 from mirage_guard.images import ProviderLimits
+from mirage_guard.images.pdf import PDF
+from mirage_guard.images.video import VIDEO_TYPES
 from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.google.gemini import GEMINI
-from mirage_guard.providers.sdk import SdkAdapter, probe_timeout
+from mirage_guard.providers.sdk import SdkAdapter, probe_timeout, request_bytes
 from mirage_guard.providers.wire import Json, leaves
 
 DEFAULT_MODEL = "gemini-4-hydrogen"
@@ -22,7 +24,12 @@ _ROUTING = {"safety_settings", "labels", "model_armor_config", "store"}
 
 class GoogleAdapter(SdkAdapter):
     wire = GEMINI
-    limits = ProviderLimits(max_bytes=7_000_000)
+    limits = ProviderLimits(
+        ProviderLimits().media_types | VIDEO_TYPES | {PDF},
+        max_bytes=7_000_000,
+        max_images=3000,
+        max_request_bytes=request_bytes(100),
+    )
 
     def __init__(self, client: Any) -> None:
         super().__init__(client, is_async=isinstance(client, genai.AsyncClient))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import mimetypes
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
+from mirage_guard.messages import Content, Message, Role
+from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
     Json,
@@ -50,6 +50,12 @@ class Gemini(WireFormat):
         return (
             bool(body.get("tools")) and mode != "NONE" and not (mode == "ANY" and len(names) == 1)
         )
+
+    def draws(self, body: Json, model: str) -> bool:
+        config = _get(body, "generationConfig")
+        if modalities := as_list(_get(config, "responseModalities")):
+            return any(as_text(modality).upper() == "IMAGE" for modality in modalities)
+        return bool(_get(config, "imageConfig")) or "-image" in model
 
     def has_stored_history(self, body: Json) -> bool:
         return bool(_get(body, "cachedContent"))
@@ -131,14 +137,14 @@ def _read(part: Json) -> Content:
     inline, file = _get(part, "inlineData"), _get(part, "fileData")
     if not (inline or file):
         return as_text(part.get("text"))
-    uri = as_text(_get(file, "fileUri"))
-    media_type = as_text(_get(inline or file, "mimeType")) or mimetypes.guess_type(uri)[0] or ""
-    if not media_type.lower().startswith("image/"):
-        return Attachment()
+    media_type = as_text(_get(inline or file, "mimeType"))
     if inline:
-        return ImagePart(part, base64=as_text(_get(inline, "data")))
+        return read_file(part, f"data:{media_type};base64,{as_text(_get(inline, 'data'))}")
+    uri = as_text(_get(file, "fileUri"))
     # The Files API names an upload by a URL that only the provider can read.
-    return ImagePart(part, url=None if re.search(r"/v\w+/files/[\w-]+$", uri) else uri)
+    if re.search(r"(^|/v\w+/)files/[\w-]+$", uri):
+        return read_file(part, None, media_type, default="image/*")
+    return read_file(part, uri, media_type)
 
 
 GEMINI = Gemini()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import openai
@@ -13,14 +14,24 @@ from mirage_guard import flow
 from mirage_guard.errors import UsageError
 from mirage_guard.flow import Flow
 from mirage_guard.images import ProviderLimits
+from mirage_guard.images.pdf import PDF
 from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.openai.chat import CHAT, is_openai
-from mirage_guard.providers.sdk import RestAdapter
+from mirage_guard.providers.sdk import RestAdapter, request_bytes
 from mirage_guard.providers.wire import as_dict, dicts
 
 DEFAULT_MODEL = "gpt-6.2-sol"
 
+_HOSTED_LIMITS = ProviderLimits(
+    ProviderLimits().media_types | {PDF},
+    max_pixels=30_000_000,  # 30,000 patches of 32 pixels, with room for those at the edges.
+    max_images=500,
+    max_request_bytes=request_bytes(50),
+)
+# llama.cpp and some Ollama builds can't read WebP.
+_OTHER_LIMITS = ProviderLimits(frozenset({"image/png", "image/jpeg"}), max_pixels=30_000_000)
+_GROQ_LIMITS = replace(_OTHER_LIMITS, max_request_bytes=request_bytes(4))
 _NO_MODEL_LIST = (openai.NotFoundError, openai.PermissionDeniedError)
 
 
@@ -35,9 +46,9 @@ class OpenAIAdapter(RestAdapter):
         if is_azure or is_openai(str(client.base_url)):
             deployment = client.base_url.path.partition("/deployments/")[2].strip("/")
             self._default_model = deployment or DEFAULT_MODEL
-            self.is_hosted = True
-        else:  # llama.cpp and some Ollama builds can't read WebP.
-            self.limits = ProviderLimits(frozenset({"image/png", "image/jpeg"}))
+            self.is_hosted, self.limits = True, _HOSTED_LIMITS
+        else:
+            self.limits = _GROQ_LIMITS if client.base_url.host == "api.groq.com" else _OTHER_LIMITS
 
     def send(self, call: Call, *, stream: bool) -> Any:
         def create(model: str) -> Any:

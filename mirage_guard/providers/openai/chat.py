@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Attachment, Content, ImagePart, Message, Role
+from mirage_guard.messages import Attachment, Content, Message, Role
+from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
     Json,
@@ -17,6 +18,7 @@ from mirage_guard.providers.wire import (
     as_dict,
     as_list,
     as_text,
+    carries_image,
     dicts,
     leaves,
     new_id,
@@ -32,7 +34,15 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_ATTACHMENT = re.compile("file|document|audio|video")
+_FILE = re.compile("file|document|video")
+# Where OpenAI, LiteLLM, LangChain, vLLM and llama.cpp put a file, at any depth of a part.
+_SOURCES = (
+    *("url", "image_url", "video_url", "document_url", "file_url"),
+    *("file_data", "image", "video", "base64", "data"),
+)
+_MEDIA_TYPES = ("format", "mime_type", "media_type")
+_NO_SOURCE = ("type", "detail", "filename", *_MEDIA_TYPES)
+PDF_NAME = "document.pdf"  # OpenAI requires one. The real name may be private.
 VOTE_FORMAT = {"name": "vote", "schema": VOTE_SCHEMA, "strict": True}
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-|o)\d")
@@ -59,15 +69,27 @@ def read_parts(content: object) -> list[Content]:
 
 def _read(part: Json) -> Content:
     kind = as_text(part.get("type")) or " ".join(part)  # vLLM lets a part go without its type.
-    if "image" in kind or kind == "computer_screenshot":
-        source = part.get("image_url") or part.get("image") or part.get("url")
-        url = source if isinstance(source, str) else as_dict(source).get("url")
-        is_named = any(part.get(name) for name in ("file_id", "image_embeds", "uuid"))
-        return ImagePart(part, url=as_text(url) or (None if is_named else ""))
-    if _ATTACHMENT.search(kind):
-        data = as_text(as_dict(part.get("file", part)).get("file_data"))
-        return ImagePart(part, url=data) if data.startswith("data:image/") else Attachment()
-    return as_text(part.get("text") or part.get("refusal"))
+    if text := as_text(part.get("text") or part.get("refusal")):
+        return text
+    if "audio" in kind:
+        return Attachment("sound")
+    is_image = "image" in kind or kind == "computer_screenshot"
+    if not (is_image or _FILE.search(kind) or carries_image(part)):
+        return ""
+    fields = dict(leaves(part))
+    source = _first(fields, _SOURCES)
+    has_other_source = any(value for name, value in fields.items() if name not in _NO_SOURCE)
+    return read_file(
+        part,
+        None if has_other_source and not source else source,
+        _first(fields, _MEDIA_TYPES),
+        _first(fields, ["filename"]),
+        default="image/*" if is_image else "video/*" if "video" in kind else "",
+    )
+
+
+def _first(fields: Mapping[str, object], names: Iterable[str]) -> str:
+    return next(filter(None, (as_text(fields.get(name)) for name in names)), "")
 
 
 def forces_tool(choice: object) -> bool:
@@ -91,7 +113,12 @@ class Chat(WireFormat):
     def offers_tools(self, body: Json) -> bool:
         return offers_tools(body)
 
+    def draws(self, body: Json, model: str) -> bool:
+        return "image" in as_list(body.get("modalities"))
+
     def image_part(self, image: ImageFile) -> Json:
+        if not image.is_image:
+            return {"type": "file", "file": {"filename": PDF_NAME, "file_data": image.data_url}}
         return {"type": "image_url", "image_url": {"url": image.data_url}}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:

@@ -52,6 +52,9 @@ class Responses(WireFormat):
     def offers_tools(self, body: Json) -> bool:
         return offers_tools(body)
 
+    def draws(self, body: Json, model: str) -> bool:
+        return as_dict(body.get("tool_choice")).get("type") == "image_generation"
+
     def input_items(self, body: Json) -> list[Json]:
         return [
             {"role": "user", "content": item} if isinstance(item, str) else as_dict(item)

@@ -1,0 +1,218 @@
+"""Stage 1, for a frame that is not blank: can anything be made out?
+
+Pixels alone can't tell a ruined photo from an X-ray or fog, so these signals mostly raise a doubt
+for the probe to settle. How much detail is enough depends on the request.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Levels = NDArray[np.int16]
+
+_CELLS = 96  # A side, for the measures of the whole frame.
+_TILE = 6  # Cells a side.
+_STROKE_SHARE = 0.002  # A line or two of print covers this much of a page.
+_VISIBLE = 12  # Grey levels.
+_FULL_INK = 190  # Grey levels. Print that was shrunk past reading is paler.
+_UNDECODED_GREY = 128  # What a JPEG decoder paints where the data ends.
+
+_ASKS_TO_READ = re.compile(
+    r"\b(receipts?|invoices?|bills?|(sub)?total(?! number)|documents?|pages?|paragraphs?|forms?"
+    r"|statements?|contracts?|signed|prices?|paid|dates?|tax|vat|transcri\w+|ocr|text|written"
+    r"|read|says?|rechnung|factur[ae]|fattura|recibo|reçu|quittung)\b|发票|收据|金额|文字|領収書",
+    re.IGNORECASE,
+)
+_ASKS_ABOUT_QUALITY = re.compile(
+    r"blur|focus|sharp|fuzzy|grain|nois[ey]|pixel|resolution|quality|expos|legib|readable|too dark"
+    r"|retake|camera|lens|wrong with|borros|flou|unscharf|verschwomm|sfocat|desfoc"
+    r"|размыт|模糊|ぼけ",
+    re.IGNORECASE,
+)
+
+
+class Illegibility(IntEnum):
+    NONE = 0
+    DOUBT = 1
+    """Worth a probe."""
+    UNMISTAKABLE = 2
+    """Refused even where there is no probe."""
+
+
+@dataclass(frozen=True)
+class Legibility:
+    """What a frame offers, whatever the request."""
+
+    side: float
+    """The geometric mean of width and height, in pixels."""
+    contrast: float
+    """Grey levels from the darkest cells to the lightest."""
+    noise: float
+    """Its standard deviation, in grey levels."""
+    strokes: float
+    """The depth of thin strokes in their faintest direction, less the noise, in grey levels."""
+    edges: float
+    """The height of crisp edges in their faintest direction, less the noise, in grey levels."""
+    steepness: float
+    """The largest step between neighbouring cells, over `contrast`."""
+    texture: float
+    """The median of those steps, over `contrast`."""
+    blockiness: float
+    """How far the edges keep to a fine, regular grid, from 0 to 1."""
+    coverage: float
+    """The share of tiles in which anything changes."""
+    is_paper: bool
+    """Mostly pale and colourless."""
+    is_emblem: bool
+    """A few marks in the middle of a flat ground, as on a placeholder."""
+    is_cut_short: bool
+    """It ends in a decoder's grey."""
+
+    @property
+    def sharpness(self) -> float:
+        return self.strokes / self.contrast
+
+
+def measure_legibility(frame: Image.Image) -> Legibility:
+    """Measure one RGB frame of `Picture.frames()`."""
+    side = math.sqrt(frame.width * frame.height)
+    small = frame.reduce(max(1, min(round(side / _CELLS), min(frame.size) // 16)))
+    colours = np.asarray(small, np.int16)
+    cells = np.asarray(small.convert("L"), np.int16)
+    grey = np.asarray(frame.convert("L"))
+    darkest, lightest = np.percentile(cells, [0.1, 99.9])
+    contrast = max(1.0, float(lightest - darkest))
+    steps = _steps(cells)
+    coverage = _coverage(steps >= _VISIBLE / 3)
+    share = _STROKE_SHARE * min(1, max(0.2, 3 * coverage))  # Less of a page with few words.
+    noise, strokes, edges = _fine_detail(grey[::2, ::2].astype(np.int16), share)
+    is_like_paper = (cells > max(140, lightest - 60)) & (np.ptp(colours, axis=2) < 30)
+    ending = colours[-max(1, len(colours) // 8) :]
+    return Legibility(
+        side=side,
+        contrast=contrast,
+        noise=noise,
+        strokes=max(0.0, strokes - 3 * noise),
+        edges=max(0.0, edges - 4 * noise),
+        steepness=float(steps.max()) / contrast,
+        texture=float(np.median(steps)) / contrast,
+        blockiness=min(_blockiness(grey), _blockiness(grey.T)),
+        coverage=coverage,
+        is_paper=bool(is_like_paper.mean() > 0.55),
+        is_emblem=any(_is_emblem(colours, cells, margin) for margin in (0.06, 0.15)),
+        is_cut_short=bool(np.abs(ending - _UNDECODED_GREY).max() <= 2),
+    )
+
+
+def illegibility(frame: Legibility, subject: str, prompt: str) -> Illegibility:
+    """`subject` is the part of the `prompt` that is about the image."""
+    asks_to_read = bool(_ASKS_TO_READ.search(subject))
+    if _is_unmistakable(frame, asks_to_read):
+        may_be_the_point = _ASKS_ABOUT_QUALITY.search(prompt)
+        return Illegibility.DOUBT if may_be_the_point else Illegibility.UNMISTAKABLE
+    return Illegibility.DOUBT if _is_doubtful(frame, asks_to_read) else Illegibility.NONE
+
+
+def _is_unmistakable(frame: Legibility, asks_to_read: bool) -> bool:
+    if asks_to_read and frame.is_paper:
+        is_tiny = frame.side < 64 and frame.edges < _FULL_INK
+        return is_tiny or (frame.sharpness < 0.03 and frame.edges < 0.15 * frame.contrast)
+    return frame.sharpness < 0.02 and frame.steepness < 0.18
+
+
+def _is_doubtful(frame: Legibility, asks_to_read: bool) -> bool:
+    if asks_to_read:
+        least_side, least_sharpness = (350 if frame.is_paper else 200), 0.2
+    else:
+        least_side, least_sharpness = (200, 0.17) if frame.is_paper else (64, 0.025)
+    # A bold drawing has no thin stroke, and a dense texture passes for noise.
+    is_bold = frame.edges > (0.5 if frame.is_paper else 0.3) * frame.contrast
+    is_crisp = is_bold or (frame.texture > 0.06 and frame.noise > 1)
+    return (
+        (frame.side < least_side and frame.edges < _FULL_INK)
+        or (frame.sharpness < least_sharpness and (asks_to_read or not is_crisp))
+        or (frame.blockiness > 0.12 and frame.sharpness < (0.45 if asks_to_read else 0.12))
+        or max(frame.contrast, frame.strokes) < 4 * _VISIBLE
+        or frame.noise > 0.2 * frame.contrast
+        or (frame.coverage < 0.15 and frame.strokes < _FULL_INK / 2)
+        or frame.is_emblem
+        or frame.is_cut_short
+    )
+
+
+def _fine_detail(grey: Levels, share: float) -> tuple[float, int, int]:
+    """The noise, and the depth of strokes and height of edges that `share` of the pixels reach.
+
+    A stroke stands out from both its sides. Blur flattens it, and so do enlarged pixels. Motion
+    spares one direction, so the faintest of four counts.
+    """
+    if min(grey.shape) < 3:
+        return 0.0, 0, 0
+    middle = grey[1:-1, 1:-1]
+    opposite_sides = (
+        (grey[1:-1, :-2], grey[1:-1, 2:]),
+        (grey[:-2, 1:-1], grey[2:, 1:-1]),
+        (grey[:-2, :-2], grey[2:, 2:]),
+        (grey[:-2, 2:], grey[2:, :-2]),
+    )
+    strokes, edges = [], []
+    for before, after in opposite_sides:
+        dark, light = np.minimum(before, after) - middle, middle - np.maximum(before, after)
+        strokes.append(_quantile(np.maximum(dark, light), 1 - share))
+        edges.append(_quantile(np.abs(after - middle), 1 - share))
+    # The median of this second difference is 1.35 standard deviations of the noise.
+    noise = _quantile(np.abs(np.diff(np.diff(grey[::2], axis=0), axis=1)), 0.5) / 1.35
+    return noise, min(strokes), min(edges)
+
+
+def _quantile(levels: Levels, share: float) -> int:
+    """By counting, which is quicker than sorting. Negative levels count as 0."""
+    counts = Image.fromarray(levels.clip(0, 255).astype(np.uint8)).histogram()
+    return int(np.searchsorted(np.cumsum(counts), share * levels.size))
+
+
+def _steps(cells: Levels) -> Levels:
+    """Each cell's larger difference from the cell above it and the one to its left."""
+    down = np.abs(np.diff(cells, axis=0, prepend=cells[:1]))
+    return np.maximum(down, np.abs(np.diff(cells, axis=1, prepend=cells[:, :1])))
+
+
+def _blockiness(grey: NDArray[np.uint8]) -> float:
+    """The strongest period, up to 24 pixels, in where the rows change; over all their change."""
+    steps = np.abs(np.diff(grey[::7].astype(np.int16), axis=1)).sum(axis=0)
+    if len(steps) < 96:
+        return 0.0
+    spectrum = np.abs(np.fft.rfft(steps, 4096 + len(steps)))
+    fine = spectrum[len(spectrum) // 12 :]
+    # A few straight lines raise every period alike.
+    return float(max(0, fine.max() - 3 * np.median(fine)) / (spectrum[0] + 1))
+
+
+def _coverage(changes: NDArray[np.bool_]) -> float:
+    tiles = Image.fromarray(changes.astype(np.uint8) * 255).reduce(_TILE)
+    return float((np.asarray(tiles) > 0).mean())
+
+
+def _is_emblem(colours: Levels, cells: Levels, margin: float) -> bool:
+    """`margin` is the share of each side that is left out, for a border or a toolbar."""
+    top, left = (int(margin * length) for length in cells.shape)
+    inside = np.s_[top : cells.shape[0] - top, left : cells.shape[1] - left]
+    marks = np.abs(cells[inside] - np.median(cells[inside])) >= _VISIBLE / 2
+    if not 0 < marks.mean() < 0.25 or max(marks.shape) > 2.5 * min(marks.shape):
+        return False
+    is_colourful = (np.ptp(colours[inside], axis=2)[marks] > 60).mean() > 0.5
+    if is_colourful and marks.mean() > 0.03:  # Only a spinner is both small and colourful.
+        return False
+    rows, columns = (np.flatnonzero(marks.any(axis=a)) / marks.shape[1 - a] for a in (1, 0))
+    is_centred = all(abs(span[0] + span[-1] - 1) < 0.2 for span in (rows, columns))
+    # Print starts at the left. An emblem's rows are balanced about the middle.
+    marked = marks[marks.any(axis=1)]
+    balance = (marked * np.linspace(-1, 1, marks.shape[1])).sum(axis=1) / marked.sum(axis=1)
+    return bool(is_centred and rows[-1] - rows[0] < 0.8 and np.abs(balance).mean() < 0.1)

@@ -1,0 +1,97 @@
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mirage_guard.errors import LimitError
+from mirage_guard.images import ImageFile, ProviderLimits, UnusableImage, limits, open_images
+from tests.images.documents import black, fading_in, video
+from tests.images.samples import distance, picture, scene
+
+# Each frame's grey level tells which it is.
+COUNTING = [Image.new("RGB", (64, 48), (level,) * 3) for level in range(0, 240, 3)]
+MIDDLES = np.arange(15, 240, 30)
+
+
+def levels(source):
+    return np.array([np.mean(frame) for frame in picture(source).frames()])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"container": "mov"},
+        {"movflags": "frag_keyframe+empty_moov"},
+        {"container": "matroska"},
+        {"container": "webm", "codec": "libvpx"},
+        {"container": "webm", "codec": "libvpx", "live": "1"},
+        {"container": "avi", "codec": "mpeg4"},
+        {"container": "flv"},
+        {"container": "asf", "codec": "wmv2"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("keys", [4, 250])
+def test_frames_are_evenly_spread(options, keys):
+    assert np.abs(levels(video(COUNTING, keys=keys, **options)) - MIDDLES).max() <= 20
+
+
+def test_a_frame_shows_the_picture():
+    frames = picture(video(fading_in(scene()))).frames()
+    assert np.max(frames[0]) < 3
+    assert distance(frames[-1], scene()) < 5
+
+
+def test_a_clip_of_one_frame():
+    assert distance(picture(video([scene()])).frames()[-1], scene()) < 5
+
+
+def test_a_phones_rotation_is_applied():
+    data = video([scene()] * 2)
+    upright = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
+    clockwise = (0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30)
+    matrices = [np.array(matrix, ">i4").tobytes() for matrix in (upright, clockwise)]
+    before, _, after = data.rpartition(matrices[0])  # The last is the track's.
+    frame = picture(before + matrices[1] + after).frame(0)
+    assert distance(frame, scene().rotate(-90, expand=True)) < 5
+
+
+def test_a_file_on_disk_may_pass_the_limit_on_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_IMAGE_BYTES", 100)
+    path = tmp_path / "clip"
+    path.write_bytes(video(COUNTING))
+    assert np.abs(levels(path) - MIDDLES).max() < 5
+    key = picture(path).key
+    path.write_bytes(video(black()))
+    assert picture(path).key != key
+
+
+@pytest.mark.parametrize(("loudness", "expected"), [(None, False), (0.0, False), (0.1, True)])
+def test_a_silent_track_is_no_sound(loudness, expected):
+    assert picture(video(black(), loudness=loudness)).reader.has_sound() is expected
+
+
+def test_sound_alone_is_one_black_frame():
+    recording = picture(video([], container="webm", loudness=0.1))
+    assert [np.max(frame) for frame in recording.frames()] == [0]
+    assert recording.reader.has_sound()
+
+
+def test_what_cannot_be_read_names_the_cause(monkeypatch):
+    data = video(COUNTING)
+    with pytest.raises(UnusableImage, match="video is damaged"):
+        open_images(data[: len(data) // 2])
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UnusableImage, match=r"mirage-guard\[video\]") as caught:
+        open_images(data)
+    assert caught.value.cause == "needs_extra"
+
+
+def test_the_file_is_sent_where_it_is_taken_and_its_frames_elsewhere():
+    data, types = video(COUNTING), ProviderLimits().media_types | {"video/mp4"}
+    assert picture(data).export(ProviderLimits(types)) == [ImageFile(data, "video/mp4")]
+    assert [f.media_type for f in picture(data).export(ProviderLimits())] == ["image/jpeg"] * 8
+    with pytest.raises(LimitError, match="Upload it"):
+        picture(data).export(ProviderLimits(types, max_request_bytes=100))
