@@ -97,8 +97,8 @@ class Conversation:
         if any(message.images or message.attachments for message in newest.replies):
             return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
-            request = self._request(newest.images, Question.of(newest.text), config)
-            return _with_attachments(request, newest.attachments)
+            own = self._request(newest.images, Question.of(newest.text), config)
+            return _with_attachments(own, newest.attachments)
         has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
         lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
         if newest.attachments and not lacks_image:

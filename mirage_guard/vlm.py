@@ -12,20 +12,30 @@ from typing import Any, Unpack
 from mirage_guard import flow
 from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Reply, Started
 from mirage_guard.detector.question import Question
-from mirage_guard.errors import UsageError
+from mirage_guard.errors import LimitError, UsageError
 from mirage_guard.flow import Flow
 from mirage_guard.gate import Gate
-from mirage_guard.images import ImageInput, Picture, UnusableImage, as_sources, export_all
+from mirage_guard.images import (
+    ImageFile,
+    ImageInput,
+    Picture,
+    UnusableImage,
+    as_sources,
+    export_all,
+)
+from mirage_guard.images.given import export_as_given, rereadable
 from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.request import Request
 from mirage_guard.settings import Config, Settings
-from mirage_guard.verdict import REFUSAL, Label, Verdict
+from mirage_guard.verdict import REFUSAL, Label, Reason, Verdict
 from mirage_guard.votes import inline_prompt, read_inline, vote_line
 
 KNOWN_BLANK = "mirage_guard.known_blank"
 """The key in a PIL image's `info` by which `testing` marks the blanks that it draws."""
+
+_NOT_READ = (Reason.GUARD_FAILED, Reason.UNREADABLE_IMAGE, Reason.NO_IMAGE)
 
 
 class GuardedVLM:
@@ -110,7 +120,13 @@ class GuardedVLM:
         """With `stream`, a released answer has no text, and its `response` is the stream."""
         model = args.get("model", self.model)
         args = {name: value for name, value in args.items() if name != "model"}
-        request = yield from flow.local(self._request, image, question, options, args)
+        sources = yield from flow.local(self._sources, image)
+        turn: Request | Verdict
+        try:
+            turn = request = yield from flow.local(self._request, sources, question, options, args)
+        except LimitError as error:
+            turn = self._gate.failed(error)
+            request = Request((), Question(question, tuple(map(str, options or ()))))
         prompt = request.question.prompt
         endpoint = self.adapter.endpoint(complete, model, args)
         inline_answer: Reply | None = None
@@ -119,7 +135,8 @@ class GuardedVLM:
             nonlocal inline_answer
             if not probe.is_inline:
                 return (yield from endpoint.send(probe))
-            call = yield from flow.local(self._call, request, inline_prompt(prompt), model, args)
+            files = yield from flow.local(self._files, sources, request, None)
+            call = Call(files, inline_prompt(prompt), model, args=args)
             reply = yield from flow.remote(complete, call)
             vote, text = read_inline(reply.text)
             # A model that withheld its answer is asked again, if the guard releases the request.
@@ -129,9 +146,8 @@ class GuardedVLM:
         def send(verdict: Verdict) -> Flow[Reply]:
             if inline_answer:
                 return inline_answer
-            call = yield from flow.local(self._call, request, prompt, model, args)
-            if self._gate.config.enforced:
-                _check_shows_something(call, verdict)
+            files = yield from flow.local(self._files, sources, request, verdict)
+            call = Call(files, prompt, model, args=args)
             if stream:
                 return Reply("", stream(call))
             reply: Reply = yield from flow.remote(complete, call)
@@ -141,48 +157,70 @@ class GuardedVLM:
             sent = inline_prompt(prompt) if inline_answer else prompt
             return len((sent + request.instructions).encode(errors="replace"))
 
-        served = self._gate.serve(request, replace(endpoint, send=probe), send, text_bytes)
+        served = self._gate.serve(turn, replace(endpoint, send=probe), send, text_bytes)
         verdict, reply = yield from served
         if reply is None:
             return Answer(self._gate.config.refusal_text(verdict), verdict, refused=True)
         return Answer(reply.text, verdict, refused=False, response=reply.response)
 
+    def _sources(self, image: ImageInput) -> Sequence[Any]:
+        config = self._gate.config
+        if all(map(config.enforces, _NOT_READ)):
+            return as_sources(image)
+        allowed = config.detector.allow_private_urls
+        return [rereadable(source, allow_private_urls=allowed) for source in as_sources(image)]
+
     def _request(
         self,
-        image: ImageInput,
+        sources: Sequence[Any],
         question: str,
         options: Sequence[str] | None,
         args: Mapping[str, Any],
     ) -> Request:
         started, asked = time.perf_counter(), Question.of(question, options)
-        marks = [getattr(source, "info", None) for source in as_sources(image)]
+        marks = [getattr(source, "info", None) for source in sources]
         return Request(
-            self._gate.config.detector.read(image),
+            self._gate.config.detector.read(sources),
             asked,
             self.adapter.instructions(args),
             is_blank_final=all(isinstance(info, dict) and KNOWN_BLANK in info for info in marks),
             load_seconds=time.perf_counter() - started,
         )
 
-    def _call(
-        self, request: Request, prompt: str, model: str | None, args: Mapping[str, Any]
-    ) -> Call:
+    def _files(
+        self, sources: Sequence[Any], request: Request, verdict: Verdict | None
+    ) -> tuple[ImageFile, ...]:
+        """What the provider is sent. Inline, that is needed before there is a `verdict`."""
+        limits, is_watching = (
+            self.adapter.limits,
+            not self._gate.config.enforces(Reason.GUARD_FAILED),
+        )
+        if verdict and verdict.reason in _NOT_READ:  # It goes only because that is not enforced.
+            return tuple(export_as_given(sources, limits))
         pictures = []
         for image in request.images:
-            with suppress(UnusableImage):  # Only a request that is not enforced can have one.
+            with suppress(UnusableImage):  # The request was released as one that needs no image.
                 if isinstance(image, Picture) and image.frame(0):
                     pictures.append(image)
-        return Call(tuple(export_all(pictures, self.adapter.limits)), prompt, model, args=args)
+        try:
+            files = export_all(pictures, limits)
+        except (LimitError, UnusableImage):
+            if not is_watching:
+                raise
+            files = export_as_given(sources, limits)
+        if verdict and not is_watching:
+            _check_shows_something(files, verdict)
+        return tuple(files)
 
     def _reject_inline(self) -> None:
         if self._gate.config.self_assessment == "inline":
             raise UsageError('self_assessment="inline" needs the whole reply: use ask or aask.')
 
 
-def _check_shows_something(call: Call, verdict: Verdict) -> None:
+def _check_shows_something(files: Sequence[ImageFile], verdict: Verdict) -> None:
     """A black video may pass for its sound, and a PDF for text that we failed to draw."""
     is_blank = {image.label for image in verdict.images} == {Label.BLANK}
-    if is_blank and not verdict.checked and all(file.is_image for file in call.images):
+    if is_blank and not verdict.checked and all(file.is_image for file in files):
         raise UsageError(
             f"This backend takes only images, and the file's are blank. {verdict.explanation}"
         )

@@ -129,15 +129,19 @@ def _is_unmistakable(frame: Legibility, asks_to_read: bool) -> bool:
 
 def _is_doubtful(frame: Legibility, asks_to_read: bool) -> bool:
     if asks_to_read:
-        least_side, least_sharpness = (350 if frame.is_paper else 200), 0.2
+        least_side, least_sharpness = (350, 0.3) if frame.is_paper else (200, 0.2)
+        is_small = frame.side < least_side and frame.strokes < _FULL_INK
+        is_soft = frame.sharpness < least_sharpness
     else:
         least_side, least_sharpness = (200, 0.17) if frame.is_paper else (64, 0.025)
-    # A bold drawing has no thin stroke, and a dense texture passes for noise.
-    is_bold = frame.edges > (0.5 if frame.is_paper else 0.3) * frame.contrast
-    is_crisp = is_bold or (frame.texture > 0.06 and frame.noise > 1)
+        is_small = frame.side < least_side and frame.edges < _FULL_INK
+        # A bold drawing has no thin stroke, and a dense texture passes for noise.
+        is_bold = frame.edges > (0.5 if frame.is_paper else 0.3) * frame.contrast
+        is_dense = frame.texture > 0.06 and frame.noise > 1
+        is_soft = frame.sharpness < least_sharpness and not (is_bold or is_dense)
     return (
-        (frame.side < least_side and frame.edges < _FULL_INK)
-        or (frame.sharpness < least_sharpness and (asks_to_read or not is_crisp))
+        is_small
+        or is_soft
         or (frame.blockiness > 0.12 and frame.sharpness < (0.45 if asks_to_read else 0.12))
         or max(frame.contrast, frame.strokes) < 4 * _VISIBLE
         or frame.noise > 0.2 * frame.contrast

@@ -72,7 +72,7 @@ def _found(terms: dict[str, re.Pattern[str]], text: str) -> set[str]:
 
 def _terms(question: str) -> dict[str, re.Pattern[str]]:
     """The question's stems, each with the pattern that finds its words."""
-    terms = {}
+    terms: dict[str, re.Pattern[str]] = {}
     # Requests stand at either end of a long prompt.
     ends = question if len(question) < 4000 else f"{question[-2000:]} {question[:2000]}"
     for word in _WORD.finditer(ends.casefold()):

@@ -91,7 +91,8 @@ def open_url(url: str, *, allow_private_urls: bool = False) -> Picture:
         raise ArgumentTypeError(f"An image URL must be a str, not {type(url).__name__}.")
     url = url.strip()
     if url[:5].lower() == "data:":
-        return Picture(_reader_for(_data_url_bytes(url)))
+        limits.check_bytes(len(url) * 7 // 10)  # Base64 in lines; spares decoding what can't fit.
+        return Picture(_reader_for(data_url_bytes(url)))
     from mirage_guard.images.fetch import fetch  # The HTTP stack is slow to import.
 
     return Picture(_reader_for(fetch(url, allow_private=allow_private_urls)))
@@ -108,11 +109,22 @@ def media_type_of(start: bytes) -> str:
     return PDF if is_pdf(start) else ""
 
 
+def is_remote(source: object) -> bool:
+    scheme = _URL.match(source) if isinstance(source, str) else None
+    return bool(scheme and scheme[1].lower() != "data:")
+
+
+def is_seekable(file: Any) -> bool:
+    return bool(file.seekable() if hasattr(file, "seekable") else hasattr(file, "tell"))
+
+
 def _open(source: Any, allow_private_urls: bool) -> list[Picture]:
     if source is None:
         raise UnusableImage("No image was given.", "missing")
     if isinstance(source, Picture):
         return [source]
+    if isinstance(source, UnusableImage):
+        raise source
     if isinstance(source, str) and _URL.match(source):
         return [open_url(source, allow_private_urls=allow_private_urls)]
     if isinstance(source, Image.Image):
@@ -184,7 +196,7 @@ def _read_file(file: Any) -> bytes:
     if isinstance(file, io.TextIOBase):
         raise ArgumentTypeError('An image file must be opened in binary mode ("rb").')
     try:
-        if not (file.seekable() if hasattr(file, "seekable") else hasattr(file, "tell")):
+        if not is_seekable(file):
             return _drain(file)
         position = file.tell()
         try:
@@ -208,8 +220,7 @@ def _drain(file: Any) -> bytes:
     return bytes(data)
 
 
-def _data_url_bytes(url: str) -> bytes:
-    limits.check_bytes(len(url) * 7 // 10)  # Base64 in lines; spares decoding what can't fit.
+def data_url_bytes(url: str) -> bytes:
     header, _, payload = url.partition(",")
     try:
         data = unquote_to_bytes(payload)

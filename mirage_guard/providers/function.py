@@ -7,9 +7,10 @@ import inspect
 import io
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from mirage_guard.answer import Reply
 from mirage_guard.errors import ArgumentTypeError, UsageError
@@ -24,7 +25,10 @@ _ASYNC_ONLY = "This function is async: use aask or astream."
 
 def pil_images(call: Call) -> list[Image.Image]:
     """RGB images, each decoded only if it is looked at."""
-    images = [Image.open(io.BytesIO(file.data)) for file in call.images]
+    images = []
+    for file in call.images:
+        with suppress(UnidentifiedImageError):  # Only a guard that watches lets one through.
+            images.append(Image.open(io.BytesIO(file.data)))
     # Converting also drops the format "BMP", which a function might save in and send on.
     return [i if i.mode == "RGB" and i.format != "BMP" else i.convert("RGB") for i in images]
 

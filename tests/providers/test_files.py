@@ -161,8 +161,25 @@ def test_no_attachment_exempts_the_images_beside_it(api, judge, provider):
     assert b"BMI,age" in provider.probes[-1].raw
 
 
+@every_api
+def test_a_later_question_is_judged_against_the_newest_pdf(api, provider, detector):
+    client = guard(make_client(api.kind, provider.url), detector=detector)
+    history = api.user(attached(api, *FILES["blank pdf"][:2]), "Keep this."), api.assistant("OK.")
+    provider.vote = "BLANK_OR_NOISE"
+    response = api.create(client, *history, api.user("What does the picture above show?"))
+    assert verdict_of(response).reason is Reason.BLANK_IMAGE
+
+
+def test_a_record_keeps_the_file_whole(judge, tmp_path):
+    for name in ("pdf", "video"):
+        judge(GEMINI, attached(GEMINI, *FILES[name][:2]), record=tmp_path)
+    kept = {path.suffix: path.read_bytes() for path in (tmp_path / "images").iterdir()}
+    assert kept == {".pdf": GOOD_PDF, ".mp4": FILES["video"][1]}
+
+
 def test_a_call_that_draws_asks_no_question(judge):
     assert judge(GEMINI, BLANK, config={"response_modalities": ["TEXT", "IMAGE"]}).released
+    assert judge(GEMINI, config={"response_modalities": ["IMAGE"]}, require_image=True).released
     assert not judge(GEMINI, BLANK, config={"response_modalities": ["TEXT"]}).released
     assert judge(CHAT, BLANK, config={"modalities": ["image", "text"]}).released
     assert judge(RESPONSES, BLANK, config={"tool_choice": {"type": "image_generation"}}).released

@@ -1,0 +1,83 @@
+"""`python -m benchmarks.legibility CORPUS`: ruined, readable and ordinary test images."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import typer
+from PIL import Image
+
+from benchmarks.ruins import HELD_OUT, MILD, compressed
+from mirage_guard import Detector, GuardedVLM, Reason
+from mirage_guard.detector.legibility import Illegibility, illegibility, measure_legibility
+from mirage_guard.images import open_images
+from mirage_guard.testing import FakeVLM
+
+_RECEIPTS, _PAGES = ("sroie", "my_receipts"), "mmlongbench_doc"
+_TOTAL, _DESCRIBE = "What is the total on this receipt?", "Describe this image."
+# The vizwiz photos that most of Chiu et al.'s annotators could not recognise.
+_UNRECOGNISABLE = (6, 7, 13, 14, 38, 223, 634, 684, 735, 838, 907, 1255, 1267, 1273)
+
+Case = tuple[Path, str]
+
+
+def read_cases(corpus: Path) -> dict[str, list[Case]]:
+    """Each test image once, with its first question, by domain."""
+    cases: dict[str, dict[Path, str]] = defaultdict(dict)
+    for name in ("samples.jsonl", "images.jsonl"):
+        for row in map(json.loads, (corpus / name).read_text("utf-8").splitlines()):
+            domain = row["domain"]
+            question = row.get("question", _TOTAL if domain in _RECEIPTS else _DESCRIBE)
+            if domain == "vizwiz" and int(row["id"][-4:]) in _UNRECOGNISABLE:
+                domain = "unrecognisable"
+            for image in (row.get("images") or [row["image"]]) * (row["split"] == "test"):
+                cases[domain].setdefault(corpus / image, question)
+    return {domain: list(found.items()) for domain, found in cases.items() if found}
+
+
+def level(image: Path | Image.Image, question: str) -> Illegibility:
+    return illegibility(measure_legibility(open_images(image)[0].frame(0)), question, question)
+
+
+def ordinary(cases: dict[str, list[Case]]) -> None:
+    total: Counter[str] = Counter()
+    for domain, own in cases.items():
+        levels = [level(*case) for case in own]
+        counts = Counter(images=len(own), doubted=sum(map(bool, levels)))
+        counts["unmistakable"] = levels.count(Illegibility.UNMISTAKABLE)
+        print(f"{domain:20}{dict(counts)}")
+        total.update(counts if domain != "unrecognisable" else {})
+    print(f"{'all but the last':20}{dict(total)}\n")
+
+
+def degraded(documents: list[Case]) -> None:
+    """The backend is honest by construction: it is told whether the image was ruined."""
+    detector, rng = Detector("fast"), np.random.default_rng(0)
+    vlm = GuardedVLM(FakeVLM(vote="illegible"), detector=detector)
+    for name, change in {**HELD_OUT, **MILD}.items():
+        counts: Counter[str] = Counter()
+        for path, question in documents:
+            image = compressed(change(Image.open(path).convert("RGB"), rng), 88)
+            found = level(image, question)
+            counts.update(images=1, doubted=bool(found))
+            counts.update(unmistakable=found is Illegibility.UNMISTAKABLE)
+            if name in HELD_OUT:
+                verdict = vlm.ask(image, question).verdict
+                counts.update(refused=not verdict.released)
+                counts.update(as_illegible=verdict.reason is Reason.ILLEGIBLE_IMAGE)
+                counts.update(doubted_if_general=bool(level(image, _DESCRIBE)))
+        print(f"{name:20}{ {key: int(count) for key, count in counts.items()} }", flush=True)
+
+
+def main(corpus: Path) -> None:
+    cases = read_cases(corpus)
+    cases["unrecognisable"] = cases.pop("unrecognisable")
+    ordinary(cases)
+    degraded([case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]])
+
+
+if __name__ == "__main__":
+    typer.run(main)
