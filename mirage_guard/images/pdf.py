@@ -139,8 +139,7 @@ def _has_ink(grey: Image.Image, corner: tuple[int, int], opposite: tuple[int, in
 
 def _decodes_its_images(page: Any) -> bool:
     for image in itertools.islice(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]), 16):
-        try:
-            image.get_bitmap().close()
-        except pdfium.PdfiumError:
+        if not (bitmap := pdfium.raw.FPDFImageObj_GetBitmap(image)):
             return False
+        pdfium.raw.FPDFBitmap_Destroy(bitmap)
     return True
