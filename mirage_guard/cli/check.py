@@ -27,6 +27,7 @@ def check(
 ) -> None:
     """Say whether an image bears on a question, with no provider.
 
+    An image may also be a PDF or a video.
     FILE is JSONL or CSV, with an image and a question in each row.
     Exits with 0 if all is released, 1 for a refusal and 2 for an error.
     """

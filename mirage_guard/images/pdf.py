@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -17,6 +16,7 @@ from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.reader import Reader, spread
 from mirage_guard.images.render import ANALYSIS_SIDE, MAX_REDUCED_PIXELS, Page
 from mirage_guard.images.unusable import UnusableImage, decoding
+from mirage_guard.process import uninterrupted
 
 PDF = "application/pdf"
 
@@ -28,10 +28,6 @@ _ENCRYPTED = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
 
 # PDFium is not thread-safe, even across documents. Its objects are closed under this lock too.
 _lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 class PageText(NamedTuple):
@@ -82,7 +78,7 @@ class PdfReader(Reader):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        with _lock, decoding(self.kind):
+        with uninterrupted(), _lock, decoding(self.kind):
             try:
                 document = pdfium.PdfDocument(self._data)
             except pdfium.PdfiumError as error:

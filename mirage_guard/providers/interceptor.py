@@ -84,7 +84,9 @@ class Interceptor:
         """The verdict, and the SDK's result: the provider's answer or our refusal."""
         wire = call.wire
         try:
-            reading = yield from self.gate.with_models(self._read, wire, call.body, call.model or "")
+            reading = yield from self.gate.with_models(
+                self._read, wire, call.body, call.model or ""
+            )
         except Exception as error:
             reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
         body, turn = reading.body, reading.turn
