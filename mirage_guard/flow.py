@@ -10,7 +10,7 @@ import asyncio
 import inspect
 import os
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -26,23 +26,65 @@ _THREADS = 64  # Enough waiting checks to fill a GPU's batch.
 
 @dataclass(frozen=True)
 class Step:
+    """The same wait, for `run` and for `arun`."""
+
     call: Callable[[], Any]
-    is_local: bool
-    seconds: float | None = None
+    acall: Callable[[], Awaitable[Any]]
 
 
 Flow: TypeAlias = Generator[Step, Any, Result]
+Pending: TypeAlias = "Future[Result] | asyncio.Future[Result]"
 
 
-def local(function: Callable[..., Result], *args: Any) -> Flow[Result]:
-    """Blocking work in this process. `arun` moves it off the event loop."""
-    result: Result = yield Step(partial(function, *args), is_local=True)
+def local(function: Callable[..., Result], *args: Any, is_slow: bool = False) -> Flow[Result]:
+    """Blocking work, which `arun` moves off the event loop. Quick work never waits for slow."""
+
+    async def acall() -> Result:
+        context, cancelled = copy_context(), threading.Event()
+        context.run(process.cancelled.set, cancelled)
+        pool = _pool(os.getpid(), is_slow)
+        try:
+            return await asyncio.wrap_future(pool.submit(context.run, call))
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+    call = partial(function, *args)
+    result: Result = yield Step(call, acall)
     return result
 
 
 def remote(function: Callable[..., Any], *args: Any, seconds: float | None = None) -> Flow[Any]:
-    """A call to a provider, which may return an awaitable. `seconds` limits its total time."""
-    return (yield Step(partial(function, *args), is_local=False, seconds=seconds))
+    """A call to a provider, which may return an awaitable.
+
+    `seconds` limits its total time. An SDK's own time-out is per read, so a reply that drips in
+    never trips it.
+    """
+
+    def call() -> Any:
+        return in_thread(partial(function, *args)).result(seconds) if seconds else function(*args)
+
+    async def acall() -> Any:
+        async with asyncio.timeout(seconds):
+            result = function(*args)
+            return await result if inspect.isawaitable(result) else result
+
+    return (yield Step(call, acall))
+
+
+def start(flow: Flow[Result]) -> Flow[Pending[Result]]:
+    """Run another flow beside this one, on a thread or as a task."""
+
+    async def acall() -> Pending[Result]:
+        return asyncio.create_task(arun(flow))
+
+    pending: Pending[Result] = yield Step(lambda: in_thread(partial(run, flow)), acall)
+    return pending
+
+
+def finish(pending: Pending[Result]) -> Flow[Result]:
+    result: Result = yield Step(pending.result, lambda: asyncio.wrap_future(pending))
+    return result
 
 
 def run(flow: Flow[Result]) -> Result:
@@ -53,7 +95,7 @@ def run(flow: Flow[Result]) -> Result:
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            resume = partial(flow.send, _within(step) if step.seconds else step.call())
+            resume = partial(flow.send, step.call())
         except BaseException as error:
             resume = partial(flow.throw, error)
 
@@ -69,39 +111,27 @@ async def arun(flow: Flow[Result], context: Context | None = None) -> Result:
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            resume = partial(flow.send, await _awaited(step))
+            resume = partial(flow.send, await step.acall())
         except BaseException as error:
             resume = partial(flow.throw, error)
 
 
-async def _awaited(step: Step) -> Any:
-    if step.is_local:
-        context, ended = copy_context(), threading.Event()
-        context.run(process.cancelled.set, ended)
+def in_thread(call: Callable[[], Result]) -> Future[Result]:
+    """On a thread of its own, which nothing waits for if the result is given up."""
+    future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
         try:
-            return await asyncio.wrap_future(_pool(os.getpid()).submit(context.run, step.call))
-        finally:
-            ended.set()  # if the task was cancelled, the rest of its work is dropped
-    async with asyncio.timeout(step.seconds):
-        result = step.call()
-        return await result if inspect.isawaitable(result) else result
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+    return future
 
 
 @cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
+def _pool(process_id: int, is_slow: bool) -> ThreadPoolExecutor:
     """Not asyncio's default pool, which the application needs for name lookups."""
     return ThreadPoolExecutor(_THREADS, "mirage_guard")
-
-
-def _within(step: Step) -> Any:
-    """An SDK's time-out is per read, so a reply that drips in would never trip it."""
-    result: Future[Any] = Future()
-
-    def call() -> None:
-        try:
-            result.set_result(step.call())
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=(call,), daemon=True).start()
-    return result.result(step.seconds)
