@@ -25,7 +25,9 @@ _CALL_SECONDS = 1.5
 def _reply(request: httpx2.Request) -> httpx2.Response:
     time.sleep(_CALL_SECONDS)
     vote = "UNRELATED_REAL" if FITS_NO_IMAGE.encode() in request.content else "RELATED"
-    return httpx2.Response(200, json={"choices": [{"message": {"content": f"IMAGE_CLASS: {vote}"}}]})
+    return httpx2.Response(
+        200, json={"choices": [{"message": {"content": f"IMAGE_CLASS: {vote}"}}]}
+    )
 
 
 def main(corpus: Path, requests: int = 120, encoder: str = "default") -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from mirage_guard import delivery, flow, lazy, policy, recording
+from mirage_guard import delivery, flow, lazy, policy, recording, speculation
 from mirage_guard.answer import Reply
 from mirage_guard.assess import assess
 from mirage_guard.controls import Controls
@@ -35,50 +35,45 @@ class Gate:
         self,
         request: Request | Verdict,
         endpoint: Endpoint,
-        send: Callable[[Verdict], Flow[Reply]],
+        send: Callable[[Verdict, bool], Flow[Reply]],
         text_bytes: Callable[[], int],
     ) -> Flow[tuple[Verdict, Reply | None]]:
         """Judge, `send` the request if it may go, and check delivery. No reply means a refusal.
 
         A `Verdict` in place of a request is one that needed no judging, and the request goes.
+        `send` takes the verdict so far, and whether the request is going early.
         """
-        verdict, reply = request, None
-        if isinstance(verdict, Request):
-            _, verdict = yield from self.judge(verdict, endpoint)
+        early = reply = None
+        if isinstance(request, Verdict):
+            verdict = request
+        else:
+            request = self._as_judged(request)
+            local = yield from self._assess(request)
+            if self._may_go_early(local, endpoint):
+                early = yield from flow.start(send(local.verdict, True))
+            try:
+                _, verdict = yield from self._settle(request, local, endpoint)
+            except BaseException:
+                speculation.discard(early)
+                raise
         judged_at = time.time_ns()
         try:
             if isinstance(request, Verdict) or not self.config.blocks(verdict):
-                reply = yield from send(verdict)
+                reply = yield from flow.finish(early) if early else send(verdict, False)
             if reply and isinstance(request, Request) and request.images:
                 verdict = yield from self.check_delivery(verdict, endpoint, reply, text_bytes)
                 reply = None if self.config.blocks(verdict) else reply
         finally:
+            speculation.discard(None if reply else early)
             self.announce(verdict, judged_at)
         if reply is None and self.config.raise_on_refusal:
             raise RefusedError(verdict)
         return verdict, reply
 
     def judge(self, request: Request, endpoint: Endpoint) -> Flow[tuple[Assessment, Verdict]]:
-        """The local stages' findings, and the verdict after any probe."""
-        config, request = self.config, as_judged(request, self.config.expect)
-        if config.self_assessment == "never":
-            request = replace(request, is_blank_final=True)
-        try:
-            local = yield from self.with_models(assess, request, config.detector)
-        except Exception as error:
-            return Assessment(verdict := self.failed(error)), verdict
-        if local.verdict.images and self._drops_images(local.verdict, endpoint):
-            verdict = policy.restate(local.verdict, _NOT_DELIVERED)
-        elif policy.wants_probe(local, config.self_assessment):
-            verdict = yield from self._probe(request, local, endpoint)
-        else:
-            verdict = policy.decide(local, None)
-        if config.record:
-            try:
-                yield from flow.local(recording.save, config.record, request, local, verdict)
-            except Exception as error:
-                log.error("Recording failed with %s.", type(error).__name__)
-        return local, verdict
+        """The local stages' findings and the verdict, for a request that will not be sent."""
+        request = self._as_judged(request)
+        return (yield from self._settle(request, (yield from self._assess(request)), endpoint))
 
     def check_delivery(
         self, verdict: Verdict, endpoint: Endpoint, reply: Reply, text_bytes: Callable[[], int]
@@ -93,14 +88,16 @@ class Gate:
             return policy.restate(verdict, _NOT_DELIVERED)
         return verdict
 
-    def with_models(self, function: Callable[..., Result], *args: object) -> Flow[Result]:
+    def with_models(
+        self, function: Callable[..., Result], *args: object, is_slow: bool = False
+    ) -> Flow[Result]:
         """Local work that may need a model. Unless a failure is enforced, no download holds it."""
 
         def run() -> Result:
             with lazy.optional(not self.config.enforces(Reason.GUARD_FAILED)):
                 return function(*args)
 
-        return flow.local(run)
+        return flow.local(run, is_slow=is_slow)
 
     def failed(self, error: Exception) -> Verdict:
         """Raise a failure of the guard's own, unless it is not enforced."""
@@ -118,6 +115,46 @@ class Gate:
                 self.config.on_verdict(verdict)
         except Exception as error:
             log.error("on_verdict failed with %s.", type(error).__name__)
+
+    def _as_judged(self, request: Request) -> Request:
+        request = as_judged(request, self.config.expect)
+        never_probes = self.config.self_assessment == "never"
+        return replace(request, is_blank_final=True) if never_probes else request
+
+    def _assess(self, request: Request) -> Flow[Assessment]:
+        try:
+            return (
+                yield from self.with_models(assess, request, self.config.detector, is_slow=True)
+            )
+        except Exception as error:
+            return Assessment(self.failed(error))
+
+    def _may_go_early(self, local: Assessment, endpoint: Endpoint) -> bool:
+        """Whether there is more to wait for, and the request will most likely be released."""
+        mode = self.config.self_assessment
+        if mode not in ("auto", "always") or endpoint.has_effects or self.config.detector.is_fake:
+            return False
+        leans_to_release = local.verdict.released and not self._drops_images(
+            local.verdict, endpoint
+        )
+        return leans_to_release and policy.wants_probe(local, mode)
+
+    def _settle(
+        self, request: Request, local: Assessment, endpoint: Endpoint
+    ) -> Flow[tuple[Assessment, Verdict]]:
+        config = self.config
+        if local.verdict.images and self._drops_images(local.verdict, endpoint):
+            verdict = policy.restate(local.verdict, _NOT_DELIVERED)
+        elif policy.wants_probe(local, config.self_assessment):
+            verdict = yield from self._probe(request, local, endpoint)
+        else:
+            verdict = policy.decide(local, None)
+        if config.record:
+            try:
+                yield from flow.local(recording.save, config.record, request, local, verdict)
+            except Exception as error:
+                log.error("Recording failed with %s.", type(error).__name__)
+        return local, verdict
 
     def _drops_images(self, local: Verdict, endpoint: Endpoint) -> bool:
         is_real = local.label is not Label.BLANK and not self.config.detector.is_fake

@@ -168,10 +168,10 @@ class _Call(Outgoing):
         finally:
             _is_probing.reset(token)
 
-    def send(self, body: Json, verdict: Verdict) -> Json:
+    def send(self, body: Json) -> Json:
         return body
 
-    def refuse(self, refusal: Json, verdict: Verdict) -> None:
+    def refuse(self, refusal: Json) -> None:
         return None
 
 

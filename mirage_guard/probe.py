@@ -64,6 +64,8 @@ class Endpoint:
     model: str | None
     send: Callable[[Probe], Flow[Reply]]
     needs_controls: bool = True
+    has_effects: bool = True
+    """The request may do more than give an answer, so it must not go before its verdict."""
 
     def name(self, probe: Probe) -> tuple[str, str | None]:
         return self.address, probe.model or self.model

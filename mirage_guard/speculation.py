@@ -15,10 +15,11 @@ from mirage_guard.flow import Pending
 _closing: set[asyncio.Future[Any]] = set()  # The event loop keeps only weak references to tasks.
 
 
-def discard(pending: Pending[Reply]) -> None:
+def discard(pending: Pending[Reply] | None) -> None:
     """Give up the request: cancel it if that can be done, and close any stream that it opens."""
-    pending.cancel()
-    pending.add_done_callback(_close)
+    if pending:
+        pending.cancel()
+        pending.add_done_callback(_close)
 
 
 def opened(stream: Generator[Any, None, None] | AsyncGenerator[Any, None]) -> Any:

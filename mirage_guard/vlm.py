@@ -29,6 +29,7 @@ from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.request import Request
 from mirage_guard.settings import Config, Settings
+from mirage_guard.speculation import opened
 from mirage_guard.verdict import REFUSAL, Label, Reason, Verdict
 from mirage_guard.votes import inline_prompt, read_inline, vote_line
 
@@ -143,13 +144,14 @@ class GuardedVLM:
             inline_answer = replace(reply, text=text) if text and text != REFUSAL else None
             return Reply(vote_line(vote))
 
-        def send(verdict: Verdict) -> Flow[Reply]:
+        def send(verdict: Verdict, is_early: bool) -> Flow[Reply]:
             if inline_answer:
                 return inline_answer
             files = yield from flow.local(self._files, sources, request, verdict)
             call = Call(files, prompt, model, args=args)
             if stream:
-                return Reply("", stream(call))
+                pieces = stream(call)
+                return Reply("", (yield from flow.remote(opened, pieces)) if is_early else pieces)
             reply: Reply = yield from flow.remote(complete, call)
             return reply
 

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -46,11 +46,11 @@ class Outgoing(ABC):
         """Send `body` in the request's place, and give the response."""
 
     @abstractmethod
-    def send(self, body: Json, verdict: Verdict) -> Any:
+    def send(self, body: Json) -> Any:
         """Send the request. `body` is `self.body` itself unless it had to be rewritten."""
 
     @abstractmethod
-    def refuse(self, refusal: Json, verdict: Verdict) -> Any:
+    def refuse(self, refusal: Json) -> Any:
         """What the SDK would have made of `refusal` as the provider's response."""
 
     def response_in(self, result: Any) -> object:
@@ -91,14 +91,15 @@ class Interceptor:
             reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
         body, turn = reading.body, reading.turn
 
-        def send(verdict: Verdict) -> Flow[Reply]:
-            result = yield from flow.remote(call.send, body, verdict)
+        def send(verdict: Verdict, is_early: bool) -> Flow[Reply]:
+            result = yield from flow.remote(call.send, body)
             held.forget(wire, body)
             has_images = isinstance(turn, Request) and turn.images
             reply = wire.reply(call.response_in(result) if has_images else None)
             return Reply(reply.text, result, reply.usage)
 
         endpoint = self.endpoint(call, reading.conversation.is_under_way)
+        endpoint = replace(endpoint, has_effects=wire.has_effects(body))
         text_bytes = partial(wire.text_bytes, body)
         verdict, reply = yield from self.gate.serve(turn, endpoint, send, text_bytes)
         if reading.key is not None:
@@ -110,7 +111,7 @@ class Interceptor:
         refusal = wire.refusal(body, text)
         if not reading.conversation.lost_refusal:
             held.remember(wire, _sendable(wire, reading, verdict), refusal, text)
-        return verdict, (yield from flow.remote(call.refuse, refusal, verdict))
+        return verdict, (yield from flow.remote(call.refuse, refusal))
 
     def endpoint(self, call: Outgoing, is_under_way: bool = False) -> Endpoint:
         def send(probe: Probe) -> Flow[Reply]:

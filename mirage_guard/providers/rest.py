@@ -80,8 +80,7 @@ class Hook(ABC):
             wire, body = self._route(options)
             if wire:
                 call = _Call(self, wire, body, cast_to, options, how)
-                call.verdict, result = yield from self.interceptor.handle(call)
-                return call.stamped(result)
+                return call.stamped(*(yield from self.interceptor.handle(call)))
         return (yield from flow.remote(self.send, cast_to, options, how))
 
     def _route(self, options: Any) -> tuple[WireFormat | None, Json]:
@@ -98,16 +97,15 @@ class Hook(ABC):
 
 
 class _Call(Outgoing):
-    verdict: Verdict
+    verdict: Verdict | None = None
 
     def __init__(
         self, hook: Hook, wire: WireFormat, body: Json, cast_to: Any, options: Any, how: Json
     ) -> None:
         self.hook, self.wire, self.body = hook, wire, body
         self.cast_to, self.how, self.address = cast_to, how, str(hook.client.base_url)
-        self.parse = options.post_parser or (lambda parsed: parsed)
-        # Not the bound method: cloud clients deep-copy the options, and would copy its object.
-        changes = {"post_parser": lambda parsed: self._parse_and_stamp(parsed)}
+        parse = options.post_parser or (lambda parsed: parsed)
+        changes = {"post_parser": lambda parsed: self._stamp(parse(parsed))}
         self.options = options.model_copy(update=changes)
         self.probe_seconds = probe_timeout(options.timeout or hook.client.timeout)
         self.is_stream = bool(how.get("stream") or body.get("stream"))
@@ -123,13 +121,12 @@ class _Call(Outgoing):
             changes |= {"timeout": self.probe_seconds, "max_retries": 0}
         return self.hook.send(object, _with_body(self.options, body).model_copy(update=changes), {})
 
-    def send(self, body: Json, verdict: Verdict) -> Any:
-        self.verdict = verdict
+    def send(self, body: Json) -> Any:
         options = self.options if body is self.body else _with_body(self.options, body)
         return self.hook.send(self.cast_to, options, self.how)
 
-    def refuse(self, refusal: Json, verdict: Verdict) -> Any:
-        self.verdict, options = verdict, self.options
+    def refuse(self, refusal: Json) -> Any:
+        options = self.options
         events = self.wire.events(self.body, refusal) if self.is_stream else None
         response = _http_response(refusal, events)
         headers = {k: v for k, v in dict(options.headers or {}).items() if isinstance(v, str)}
@@ -144,21 +141,19 @@ class _Call(Outgoing):
                 return raw.json()
         return result
 
-    def stamped(self, result: Any) -> Any:
-        """With the final verdict, which the delivery check may have changed since parsing."""
-        if not self.is_stream:
-            carrier.stamp(result, self.verdict)
+    def stamped(self, verdict: Verdict, result: Any) -> Any:
+        self.verdict = verdict
+        self._stamp(result)
         for holder in (result, getattr(result, "response", None)):  # A raw response, or a stream.
             if hasattr(headers := getattr(holder, "headers", None), "get_list") and headers:
-                headers.update(carrier.header(self.verdict))
+                headers.update(carrier.header(verdict))
         return result
 
-    def _parse_and_stamp(self, parsed: Any) -> Any:
-        """A raw response is parsed later, when the application asks."""
-        parsed = self.parse(parsed)
-        if self.how.get("stream"):
+    def _stamp(self, parsed: Any) -> Any:
+        """Also runs when a raw response is parsed, which the application does later."""
+        if self.verdict and self.how.get("stream"):
             self.hook.stamp_events(parsed, self.verdict)
-        else:
+        elif self.verdict:
             carrier.stamp(parsed, self.verdict)
         return parsed
 

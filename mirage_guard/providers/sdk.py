@@ -43,6 +43,9 @@ class SdkAdapter(Adapter):
     def connection(self, args: Mapping[str, Any]) -> tuple[str, float]:
         """The address that a call goes to, and how long its probe may take."""
 
+    def has_effects(self, args: Mapping[str, Any]) -> bool:
+        return self.wire.has_effects({**args, **as_dict(args.get("extra_body"))})
+
     def endpoint(
         self, complete: Callable[[Call], Any], model: str | None, args: Mapping[str, Any]
     ) -> Endpoint:
@@ -51,17 +54,18 @@ class SdkAdapter(Adapter):
         def send(probe: Probe) -> Flow[Reply]:
             call = partial(self.send_probe, probe, probe.model or model, args)
             if inspect.iscoroutinefunction(complete) and not self.is_async:
-                call = partial(asyncio.to_thread, call)
+                call = partial(_on_a_thread, call)
             return self.wire.reply((yield from flow.remote(call, seconds=seconds)))
 
-        return Endpoint(address, model, send)
+        return Endpoint(address, model, send, has_effects=self.has_effects(args))
 
     def complete(self, call: Call) -> Reply:
         return self.wire.reply(self.send(_checked(call), stream=False))
 
     async def acomplete(self, call: Call) -> Reply:
         if not self.is_async:
-            return await super().acomplete(call)
+            reply: Reply = await _on_a_thread(partial(self.complete, call))
+            return reply
         return self.wire.reply(await self.send(_checked(call), stream=False))
 
     def stream(self, call: Call) -> Generator[str, None, None]:
@@ -110,6 +114,11 @@ class RestAdapter(SdkAdapter):
         kept = {name: args[name] for name in _CONNECTION_ARGUMENTS if name in args}
         turn = self.wire.question(probe.files, probe.prompt)
         return turn | required | kept | {"extra_body": settings}
+
+
+def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    """A sync client's wait, on no thread that the application needs."""
+    return asyncio.wrap_future(flow.in_thread(call))
 
 
 def _checked(call: Call) -> Call:

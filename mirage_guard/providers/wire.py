@@ -72,6 +72,10 @@ class WireFormat(ABC):
         """Whether the call makes or edits an image, and so asks no question."""
         return False
 
+    def has_effects(self, body: Json) -> bool:
+        """Whether the provider may run a tool of its own for this request, or add to a history."""
+        return True
+
     def delta(self, event: Json) -> str:
         """The text that one event of a stream adds to the answer."""
         return self.text(event)

@@ -215,10 +215,10 @@ class Unsent(Outgoing):
     def probe(self, probe, body):
         return {}
 
-    def send(self, body, verdict):
+    def send(self, body):
         return "sent"
 
-    def refuse(self, refusal, verdict):
+    def refuse(self, refusal):
         return "refused"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import httpx2
 import openai
@@ -15,12 +16,15 @@ from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES
 
 
 class Unsure(FakeDetector):
-    """Counts as a real detector, so the request may go early; its rule asks for no control."""
+    """Counts as a real detector, so the request may go early. Its rule asks for no control."""
 
     is_fake = False
 
     def __init__(self, label="related"):
         super().__init__(label, unsure=True)
+
+    def _score(self, jobs):
+        return [replace(a, rule=replace(a.rule, is_measured=True)) for a in super()._score(jobs)]
 
 
 @pytest.fixture
@@ -57,7 +61,9 @@ def through(way, provider, api, is_async):
             response = await resolved(api.create(guarded, turn))
             return api.answer(response), verdict_of(response)
         if api is GEMINI:
-            chunks = await collected(guarded.models.generate_content_stream(**api.arguments([turn])))
+            chunks = await collected(
+                guarded.models.generate_content_stream(**api.arguments([turn]))
+            )
             return "".join(chunk.text for chunk in chunks), verdict_of(chunks[0])
         events = await collected(api.create(guarded, turn, stream=True))
         return "".join(map(api.piece, events)), verdict_of(events[0])
@@ -101,7 +107,9 @@ def test_a_request_with_effects_waits_for_its_verdict(provider, api, more):
 @pytest.mark.parametrize(("label", "mode"), [("unrelated", "auto"), ("related", "when_unsure")])
 def test_so_does_one_that_leans_to_refuse_or_must_not_leave(provider, label, mode):
     provider.vote = "UNRELATED_REAL"
-    client = guard(make_client("openai", provider.url), detector=Unsure(label), self_assessment=mode)
+    client = guard(
+        make_client("openai", provider.url), detector=Unsure(label), self_assessment=mode
+    )
     assert CHAT.answer(CHAT.create(client, CHAT.user(INVOICE, QUESTION))) == REFUSAL
     assert provider.questions == []
 
@@ -115,7 +123,9 @@ def test_so_does_a_local_model():
 def mocked(vote, real, is_async=False):
     """A guarded client whose probe is answered after `real`, the reply to the request."""
     asked = threading.Event()
-    voted = httpx2.Response(200, json={"choices": [{"message": {"content": f"IMAGE_CLASS: {vote}"}}]})
+    voted = httpx2.Response(
+        200, json={"choices": [{"message": {"content": f"IMAGE_CLASS: {vote}"}}]}
+    )
 
     def reply(request):
         if b"IMAGE_CLASS" in request.content:
@@ -129,7 +139,9 @@ def mocked(vote, real, is_async=False):
     transport = httpx2.MockTransport(areply if is_async else reply)
     http = (httpx2.AsyncClient if is_async else httpx2.Client)(transport=transport)
     sdk = openai.AsyncOpenAI if is_async else openai.OpenAI
-    return guard(sdk(api_key="k", base_url="http://127.0.0.1/v1", http_client=http), detector=Unsure())
+    return guard(
+        sdk(api_key="k", base_url="http://127.0.0.1/v1", http_client=http), detector=Unsure()
+    )
 
 
 def test_the_providers_error_surfaces_only_for_a_released_request():

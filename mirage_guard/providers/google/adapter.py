@@ -55,6 +55,10 @@ class GoogleAdapter(SdkAdapter):
     def connection(self, args: Mapping[str, Any]) -> tuple[str, float]:
         return connection(self.client._api_client, _config(args).http_options)
 
+    def has_effects(self, args: Mapping[str, Any]) -> bool:
+        config = _config(args)
+        return bool(config.tools or config.cached_content)  # The SDK calls Python tools by itself.
+
     def instructions(self, args: Mapping[str, Any]) -> str:
         system = _config(args).model_dump(include={"system_instruction"})
         texts = (v for name, v in leaves(system) if name in ("system_instruction", "text"))

@@ -57,6 +57,11 @@ class Gemini(WireFormat):
             return any(as_text(modality).upper() == "IMAGE" for modality in modalities)
         return bool(_get(config, "imageConfig")) or "-image" in model
 
+    def has_effects(self, body: Json) -> bool:
+        kinds = {_snake_case(name) for tool in dicts(body.get("tools")) for name in tool}
+        # Cached content may bring tools of its own.
+        return bool(kinds - {"function_declarations"}) or self.has_stored_history(body)
+
     def has_stored_history(self, body: Json) -> bool:
         return bool(_get(body, "cachedContent"))
 

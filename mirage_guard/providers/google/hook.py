@@ -20,6 +20,7 @@ from mirage_guard.providers.google.adapter import connection, probe_http_options
 from mirage_guard.providers.google.gemini import GEMINI
 from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.wire import Json, as_dict, carries_image, leaves
+from mirage_guard.speculation import opened
 from mirage_guard.verdict import Verdict
 
 _GENERATE = re.compile(r":(streamG|g)enerateContent(\?.*)?$")
@@ -93,7 +94,10 @@ class _GuardedApi:
         return _stamp(*flow.run(call.steps()))
 
     def request_streamed(self, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
-        call = _Call(self, self.api.request_streamed, self.api.request, *args, **kwargs)
+        def send(*args: Any) -> Any:
+            return opened(self.api.request_streamed(*args))
+
+        call = _Call(self, send, self.api.request, *args, **kwargs)
         verdict, chunks = flow.run(call.steps())
         if isinstance(chunks, types.HttpResponse):
             yield _stamp(verdict, chunks)
@@ -164,10 +168,10 @@ class _Call(Outgoing):
         options = probe_http_options(self.api, self.http_options, is_essential=probe.is_essential)
         return self._send_probe("post", path, body, options)
 
-    def send(self, body: Json, verdict: Verdict) -> Any:
+    def send(self, body: Json) -> Any:
         return self._send(self._request if body is self.body else body)
 
-    def refuse(self, refusal: Json, verdict: Verdict) -> types.HttpResponse:
+    def refuse(self, refusal: Json) -> types.HttpResponse:
         return types.HttpResponse(headers={}, body=json.dumps(refusal))
 
     def response_in(self, result: Any) -> object:

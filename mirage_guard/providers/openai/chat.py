@@ -54,6 +54,10 @@ def is_openai(address: str) -> bool:
     return host.endswith((".openai.com", ".openai.azure.com", ".openai.azure.us"))
 
 
+def has_hosted_tools(body: Json) -> bool:
+    return any(tool.get("type") not in ("function", "custom") for tool in dicts(body.get("tools")))
+
+
 def offers_tools(body: Json) -> bool:
     choice = body.get("tool_choice") or body.get("function_call")
     is_fixed = choice == "none" or "name" in dict(leaves(choice))
@@ -115,6 +119,9 @@ class Chat(WireFormat):
 
     def draws(self, body: Json, model: str) -> bool:
         return "image" in as_list(body.get("modalities"))
+
+    def has_effects(self, body: Json) -> bool:
+        return has_hosted_tools(body) or "web_search_options" in body or bool(body.get("store"))
 
     def image_part(self, image: ImageFile) -> Json:
         if not image.is_image:

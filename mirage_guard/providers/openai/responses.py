@@ -12,6 +12,7 @@ from mirage_guard.providers.openai.chat import (
     ROLES,
     VOTE_FORMAT,
     forces_tool,
+    has_hosted_tools,
     offers_tools,
     read_parts,
 )
@@ -54,6 +55,12 @@ class Responses(WireFormat):
 
     def draws(self, body: Json, model: str) -> bool:
         return as_dict(body.get("tool_choice")).get("type") == "image_generation"
+
+    def has_effects(self, body: Json) -> bool:
+        # A stored prompt may bring tools of its own.
+        return has_hosted_tools(body) or any(
+            map(body.get, ("conversation", "prompt", "background"))
+        )
 
     def input_items(self, body: Json) -> list[Json]:
         return [
