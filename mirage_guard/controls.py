@@ -37,6 +37,10 @@ class Controls:
         reply = yield from send_probe(control_for(probe, releases=vote.releases), endpoint)
         answer = read_vote(reply.text)
         is_right = answer is not None and answer.releases != vote.releases
+        if (
+            answer is Vote.ILLEGIBLE
+        ):  # That may be true of the image, so it tells nothing of the model.
+            return is_right
         key = endpoint.name(probe), vote.releases
         with self._lock:
             passed, failed = self._counts.get(key, (0, 0))

@@ -134,6 +134,8 @@ class Conversation:
             )
             if refused is False or turn.answer is None or (detector.is_fake and not refused):
                 return None
+            if turn.attachments and not refused:
+                return None  # The answer may have come from those.
             if turn.images:
                 request = self._follow_up(turn.images, count - 1, config, is_sure)
                 return replace(request, retried=turn.text)

@@ -18,9 +18,9 @@ from mirage_guard.conversation import Conversation
 from mirage_guard.errors import UnguardableError, UsageError
 from mirage_guard.flow import Flow
 from mirage_guard.gate import Gate
-from mirage_guard.images import ImageFile, Unseen
+from mirage_guard.images import ImageFile, Picture, Unseen
 from mirage_guard.probe import Endpoint, Probe
-from mirage_guard.providers import blank_tools, held
+from mirage_guard.providers import held, notes
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_text
 from mirage_guard.request import Request
 from mirage_guard.settings import Config
@@ -60,12 +60,14 @@ class Outgoing(ABC):
 
 @dataclass(frozen=True, repr=False)
 class _Reading:
-    """`body` is the request as it will be sent, and `key` identifies a turn that was judged."""
+    """The request as `given`, with any held turns, and as it will be `sent`."""
 
-    body: Json
+    given: Json
+    sent: Json
     conversation: Conversation
     turn: Request | Verdict
     key: int | None = None
+    """Identifies a turn of a conversation that has images."""
 
 
 class Interceptor:
@@ -88,8 +90,8 @@ class Interceptor:
                 self._read, wire, call.body, call.model or ""
             )
         except Exception as error:
-            reading = _Reading(call.body, Conversation(()), self.gate.failed(error))
-        body, turn = reading.body, reading.turn
+            reading = _Reading(call.body, call.body, Conversation(()), self.gate.failed(error))
+        body, turn = reading.sent, reading.turn
 
         def send(verdict: Verdict, is_early: bool) -> Flow[Reply]:
             result = yield from flow.remote(call.send, body)
@@ -110,7 +112,7 @@ class Interceptor:
         text = self.config.refusal_text(verdict)
         refusal = wire.refusal(body, text)
         if not reading.conversation.lost_refusal:
-            held.remember(wire, _sendable(wire, reading, verdict), refusal, text)
+            held.remember(wire, reading.given, refusal, text)
         return verdict, (yield from flow.remote(call.refuse, refusal))
 
     def endpoint(self, call: Outgoing, is_under_way: bool = False) -> Endpoint:
@@ -138,7 +140,7 @@ class Interceptor:
         body, is_lost = held.restore(wire, body)
         if wire.draws(body, model):
             unchecked = policy.unchecked("The call draws or edits an image, so it was not checked.")
-            return _Reading(wire.after_refusal(body), Conversation(()), unchecked)
+            return _Reading(body, wire.after_refusal(body), Conversation(()), unchecked)
         conversation = Conversation(
             wire.read(body),
             has_tools=wire.offers_tools(body),
@@ -146,15 +148,20 @@ class Interceptor:
             lost_refusal=is_lost,
         )
         turn = conversation.newest_turn(self.config, self.require_image, self._was_refused)
-        if not self.config.detector.forced:
-            blanks, is_new = blank_tools.find(conversation)
-            turn = blank_tools.VERDICT if is_new else turn
-            if blanks and self.config.enforces(Reason.BLANK_IMAGE):
-                body = wire.with_notes(body, [image.part for image in blanks], blank_tools.NOTE)
-        if self.config.enforced:
-            body = wire.after_refusal(body)
-        key = conversation.key(len(conversation.turns)) if conversation.has_image else None
-        return _Reading(body, conversation, turn, key)
+        sent = wire.after_refusal(body) if self.config.enforced else body
+        if not conversation.has_image or self.config.detector.forced:
+            return _Reading(body, sent, conversation, turn)
+        blanks, is_new = notes.blank_results(conversation)
+        if blanks and self.config.enforces(Reason.BLANK_IMAGE):
+            sent = wire.with_notes(sent, [image.part for image in blanks], notes.BLANK_NOTE)
+        # A newest turn with a readable image is sound or refused, so it is not decoded twice.
+        is_read = isinstance(turn, Request) and any(isinstance(i, Picture) for i in turn.images)
+        turns = conversation.turns[: -1 if is_read else None]
+        asked = (image for own in turns for image in own.images)
+        if self.config.enforces(Reason.UNREADABLE_IMAGE) and (broken := notes.broken_files(asked)):
+            sent = wire.with_notes(sent, [i.part for i in broken], notes.BROKEN_NOTE, keep=False)
+        key = conversation.key(len(conversation.turns))
+        return _Reading(body, sent, conversation, notes.BLANK_RESULT if is_new else turn, key)
 
     def _was_refused(self, key: int) -> bool | None:
         with self._lock:
@@ -167,14 +174,6 @@ def _probe_body(call: Outgoing, probe: Probe) -> tuple[Json, bytes]:
     body = wire.question(images, probe.prompt)
     body |= wire.probe_settings(model, call.address, call.body, is_plain=probe.is_plain)
     return body, hashlib.sha256(ascii((model, body)).encode()).digest()
-
-
-def _sendable(wire: WireFormat, reading: _Reading, verdict: Verdict) -> Json:
-    """A held turn goes out with a later request, which a broken file in it would make fail."""
-    if verdict.reason not in (Reason.NO_IMAGE, Reason.UNREADABLE_IMAGE):
-        return reading.body
-    parts = [image.part for image in reading.conversation.turns[-1].images]
-    return wire.with_notes(reading.body, parts, "[An image that could not be read.]", keep=False)
 
 
 def require_names(sdk: str, owner: object, *names: str) -> None:

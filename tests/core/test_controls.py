@@ -26,7 +26,7 @@ class Model:
 @pytest.mark.parametrize("is_honest", [True, False])
 @pytest.mark.parametrize(
     ("question", "vote"),
-    [(BAD, "RELATED"), (BAD, "NOT_NEEDED"), (GOOD, "UNRELATED_REAL"), ("What is it?", "ILLEGIBLE")],
+    [(BAD, "RELATED"), (BAD, "NOT_NEEDED"), (GOOD, "UNRELATED_REAL"), ("What is it?", "MISSING")],
 )
 def test_only_an_honest_model_overturns_and_controls_soon_stop(
     detector, drawings, question, vote, is_honest
@@ -49,3 +49,11 @@ def test_a_fake_model_needs_none(detector, drawings):
     model = FakeVLM(vote="not_needed")
     assert not GuardedVLM(model, detector=detector).ask(drawings["invoice"], BAD).refused
     assert [call.probe for call in model.calls] == [True, False]
+
+
+def test_a_control_on_an_image_too_poor_to_describe_does_not_count(detector, drawings):
+    model = Model("ILLEGIBLE", is_honest=False)
+    vlm = GuardedVLM(model, detector=detector, self_assessment="always")
+    assert not any(vlm.ask(drawings["invoice"], GOOD).refused for _ in range(4))
+    model.vote, model.is_honest = "UNRELATED_REAL", True
+    assert vlm.ask(drawings["invoice"], GOOD).refused

@@ -218,3 +218,14 @@ def test_judging_replaces_the_prompt_for_its_own_task(provider, api, detector, i
 
     assert asyncio.run(main()) == [False, False, True, True]
     assert all(b"Describe it." in request.raw for request in provider.requests)
+
+
+@every_api
+def test_a_broken_file_does_not_make_the_provider_reject_later_turns(provider, api, judge, invoice):
+    broken = invoice[:200]
+    history = api.user(broken, QUESTION), api.assistant("That file is damaged.")
+    assert judge(*history, api.user("Try again.")).reason is Reason.UNREADABLE_IMAGE
+    for turns in ([*history, api.user("ok thanks")], [api.user(broken, URGENT)]):
+        assert judge(*turns, vote="NOT_NEEDED").released
+        assert provider.questions[0].images == []
+        assert b"could not be read" in provider.questions[0].raw

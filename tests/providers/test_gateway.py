@@ -9,7 +9,7 @@ import pytest
 
 import mirage_guard
 from mirage_guard import REFUSAL, Reason, verdict_of
-from mirage_guard.providers.blank_tools import NOTE
+from mirage_guard.providers.notes import BLANK_NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.servers import serving
@@ -122,7 +122,7 @@ def test_a_blank_tool_result_reaches_the_model_with_its_note(provider, gateway):
     turns = MESSAGES.user("Take a screenshot"), *MESSAGES.tool_round(BLANK)
     text, verdict = ask(gateway, MESSAGES, *turns)
     assert (text, verdict.label) == (provider.answer, "blank")
-    assert NOTE.encode() in provider.questions[0].raw
+    assert BLANK_NOTE.encode() in provider.questions[0].raw
 
 
 @pytest.mark.parametrize("api", [CHAT, MESSAGES], ids=wire.name)

@@ -6,7 +6,7 @@ import pytest
 
 from mirage_guard import REFUSAL, Label, Reason, guard, verdict_of
 from mirage_guard.errors import LimitError
-from mirage_guard.providers.blank_tools import NOTE
+from mirage_guard.providers.notes import BLANK_NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.wire import Recorder
@@ -106,7 +106,7 @@ def test_require_image(api, judge):
 def test_images_in_tool_results_pass_unchecked(provider, api, judge):
     verdict = judge(api.user("Take a screenshot"), *api.tool_round(INVOICE), require_image=True)
     assert verdict.reason is Reason.NOT_CHECKED and "tool results" in verdict.explanation
-    assert NOTE.encode() not in provider.questions[0].raw
+    assert BLANK_NOTE.encode() not in provider.questions[0].raw
 
 
 @pytest.mark.parametrize(("enforce", "notes"), [(True, 1), (False, 0), ({"no_image"}, 0)])
@@ -118,7 +118,7 @@ def test_a_blank_tool_result_is_sent_with_a_note(provider, guarded, api, enforce
     later = api.create(client, *history, *api.tool_round(INVOICE))
     assert (api.answer(first), verdict_of(first).label) == (provider.answer, Label.BLANK)
     assert verdict_of(later).released
-    assert [request.raw.count(NOTE.encode()) for request in provider.requests] == [notes] * 2
+    assert [request.raw.count(BLANK_NOTE.encode()) for request in provider.requests] == [notes] * 2
     assert provider.requests[0].images == [BLANK]
     assert history == original
 
