@@ -92,7 +92,7 @@ def _may_do_without_image(request: Request, verdict: Verdict, detector: Detector
     if request.question.expect or verdict.reason is Reason.NO_IMAGE:
         return False
     if verdict.reason is Reason.UNREADABLE_IMAGE:
-        if any(isinstance(image, Picture) for image in request.images):
+        if len(request.images) > 1:
             return False  # Releasing would lose one image of several.
     elif request.has_tools:
         return True  # An agent's first screen is often empty.

@@ -14,11 +14,11 @@ from cachetools import LRUCache
 
 from mirage_guard import flow, policy
 from mirage_guard.answer import Reply
-from mirage_guard.conversation import Conversation
+from mirage_guard.conversation import Conversation, Turn
 from mirage_guard.errors import UnguardableError, UsageError
 from mirage_guard.flow import Flow
 from mirage_guard.gate import Gate
-from mirage_guard.images import ImageFile, Picture, Unseen
+from mirage_guard.images import ImageFile, Unseen
 from mirage_guard.probe import Endpoint, Probe
 from mirage_guard.providers import held, notes
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_text
@@ -94,7 +94,11 @@ class Interceptor:
         body, turn = reading.sent, reading.turn
 
         def send(verdict: Verdict, is_early: bool) -> Flow[Reply]:
-            result = yield from flow.remote(call.send, body)
+            sent = body
+            if verdict.reason is Reason.PROBE_MATCH and not verdict.images:  # No image was read.
+                newest = reading.conversation.turns[-1:]
+                sent = yield from flow.local(self._without_broken, wire, body, newest)
+            result = yield from flow.remote(call.send, sent)
             held.forget(wire, body)
             has_images = isinstance(turn, Request) and turn.images
             reply = wire.reply(call.response_in(result) if has_images else None)
@@ -154,14 +158,16 @@ class Interceptor:
         blanks, is_new = notes.blank_results(conversation)
         if blanks and self.config.enforces(Reason.BLANK_IMAGE):
             sent = wire.with_notes(sent, [image.part for image in blanks], notes.BLANK_NOTE)
-        # A newest turn with a readable image is sound or refused, so it is not decoded twice.
-        is_read = isinstance(turn, Request) and any(isinstance(i, Picture) for i in turn.images)
-        turns = conversation.turns[: -1 if is_read else None]
-        asked = (image for own in turns for image in own.images)
-        if self.config.enforces(Reason.UNREADABLE_IMAGE) and (broken := notes.broken_files(asked)):
-            sent = wire.with_notes(sent, [i.part for i in broken], notes.BROKEN_NOTE, keep=False)
+        sent = self._without_broken(wire, sent, conversation.turns[:-1])
         key = conversation.key(len(conversation.turns))
         return _Reading(body, sent, conversation, notes.BLANK_RESULT if is_new else turn, key)
+
+    def _without_broken(self, wire: WireFormat, body: Json, turns: list[Turn]) -> Json:
+        if not self.config.enforces(Reason.UNREADABLE_IMAGE):
+            return body
+        broken = notes.broken_files(image for turn in turns for image in turn.images)
+        parts = [image.part for image in broken]
+        return wire.with_notes(body, parts, notes.BROKEN_NOTE, keep=False) if parts else body
 
     def _was_refused(self, key: int) -> bool | None:
         with self._lock:
