@@ -11,11 +11,12 @@ import mirage_guard
 PACKAGE = Path(mirage_guard.__file__).parent
 # A module may import from its own row, and from those above it.
 LAYERS = [
-    "verdict errors cache telemetry answer policy flow votes",
+    "verdict errors cache telemetry answer policy flow votes process lazy",
     "images",
     "encoders",
     "detector",
-    "messages request assess probe controls delivery recording settings conversation gate",
+    "messages request assess probe controls delivery recording settings conversation"
+    " gate speculation",
     "providers",
     "vlm dropin litellm __init__",
     "evaluation pages",
