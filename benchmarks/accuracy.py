@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import random
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
@@ -17,12 +20,14 @@ from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.evaluation import Evaluation, Record, calibrate, evaluate, read_records
+from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.progress import quiet
-from mirage_guard.fitting.fit import fit_from_scratch
+from mirage_guard.evaluation.records import group_by_image
 from mirage_guard.fitting.samples import Sample
 from mirage_guard.testing import FakeVLM
-from training.build import prepare
-from training.corpus import MEASURE_ONLY, by_domain, read_samples, with_swaps
+from training.build import Build, training_records
+from training.corpus import by_domain, read_samples, touches
+from training.swaps import CHARTS, SCANS
 
 app = typer.Typer(add_completion=False)
 
@@ -34,34 +39,57 @@ def _show(name: str, hits: Iterable[bool]) -> None:
     print(f"{name:34}{np.mean(found):7.1%}  ({sum(found)} of {len(found)})", flush=True)
 
 
-def _released(records: Sequence[Record], detector: Detector | None = None) -> list[bool]:
-    return [outcome.verdict.released for outcome in evaluate(records, detector=detector).outcomes]
+def _released(records: Sequence[Record], detector: Detector) -> list[bool]:
+    """The local verdicts. An image's questions go together, so that they share one pass."""
+    detector, released = with_disk_cache(detector, DiskCache()), {}
+    for indexes in group_by_image(records):
+        images = detector.open(records[indexes[0]].images)
+        pairs = [(images, records[i].question, records[i].options) for i in indexes]
+        released |= {
+            i: v.released for i, v in zip(indexes, detector.check_many(pairs), strict=True)
+        }
+    return [released[index] for index in range(len(records))]
 
 
 def _summary(name: str, result: Evaluation) -> None:
-    names = "wrong_refusals", "missed_mismatches", "probe_rate", "accuracy"
+    names = (
+        "wrong_refusals",
+        "missed_mismatches",
+        "probe_rate",
+        "auroc_in_domain",
+        "auroc_out_of_domain",
+    )
     print(
         f"{name:34}", *(f"{n} {f.value:.1%}" for n in names if (f := result.overall[n])), flush=True
     )
+
+
+def _rows(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def _image_pools(corpus: Path, size: int, rng: random.Random) -> dict[str, list[Any]]:
+    """Some of each domain's images in `pairs.jsonl`."""
+    good = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
+    return {
+        domain: rng.sample(list(dict.fromkeys(record.images for record in records)), size)
+        for domain, records in by_domain(good).items()
+    }
 
 
 @app.command()
 def prompts(corpus: Path, encoder: str = "default") -> None:
     """Each application prompt on three test images of each domain that it is written for."""
     rng, detector = random.Random(0), Detector(encoder)
-    pools = {
-        domain: rng.sample(list(dict.fromkeys(s.images for s in samples)), 12)
-        for domain, samples in by_domain(read_samples(corpus, "test")).items()
-    }
+    pools = _image_pools(corpus, 12, rng)
     for name, file, key in (
         ("general", "general_prompts", None),
         ("fitting", "task_prompts", "fits"),
         ("clashing", "task_prompts", "clashes"),
     ):
-        rows = map(json.loads, (corpus / f"{file}.jsonl").read_text("utf-8").splitlines())
         records = [
             Record(images, row["question"])
-            for row in rows
+            for row in _rows(corpus / f"{file}.jsonl")
             for domain in (row[key] if key else pools)
             for images in rng.sample(pools[domain], _IMAGES_A_DOMAIN)
         ]
@@ -69,20 +97,42 @@ def prompts(corpus: Path, encoder: str = "default") -> None:
 
 
 @app.command()
-def languages(corpus: Path) -> None:
-    """Wrong refusals of every slake test question, by language."""
-    samples = by_domain(read_samples(corpus, "test"))["slake"]
-    for lang in ("en", "zh"):
-        passed = _released([sample for sample in samples if sample.lang == lang])
-        _show(f"{lang} questions refused", (not released for released in passed))
+def situations(corpus: Path, file: Path, encoder: str = "default") -> None:
+    """Messages about a situation, which never name what their image shows."""
+    records = [Record((corpus / row["image"],), row["text"]) for row in _rows(file)]
+    _show("situations refused", (not ok for ok in _released(records, Detector(encoder))))
+
+
+@app.command()
+def domains(corpus: Path, encoder: str = "default") -> None:
+    """Wrong refusals of every test question, by domain and language."""
+    groups, detector = defaultdict(list), Detector(encoder)
+    for sample in read_samples(corpus, "test"):
+        groups[f"{sample.domain} {sample.lang} refused"].append(sample)
+    for name, samples in sorted(groups.items()):
+        _show(name, (not released for released in _released(samples, detector)))
+
+
+@app.command()
+def many_images(corpus: Path, encoder: str = "default") -> None:
+    """Photo and radiology questions with 40 charts, and with their own image among 39."""
+    rng, detector = random.Random(0), Detector(encoder)
+    pools = _image_pools(corpus, 20, rng)
+    charts = [images[0] for domain in sorted(CHARTS) for images in pools[domain]]
+    good = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
+    asked = rng.sample([record for record in good if record.domain in {"daquar", *SCANS}], 60)
+    for count in (1, 40):
+        records = [replace(record, images=tuple(charts[:count])) for record in asked]
+        _show(f"{count} unrelated released", _released(records, detector))
+    records = [replace(record, images=(*record.images, *charts[:39])) for record in asked]
+    _show("1 related of 40 released", _released(records, detector))
 
 
 @app.command()
 def useless_backends(corpus: Path) -> None:
     """Backends that tell nothing, before and after `calibrate` with them on train pairs."""
     pairs, rng = read_records(corpus / "pairs.jsonl"), random.Random(0)
-    train = [sample for sample in read_samples(corpus, "train") if sample.domain != MEASURE_ONLY]
-    train_pairs = rng.sample(with_swaps(train, rng), 300)
+    train_pairs = rng.sample(training_records(corpus)[0], 300)
     _summary("local only", evaluate(pairs))
     backends = {
         "always related": FakeVLM(vote=Label.RELATED),
@@ -108,24 +158,26 @@ def precision(corpus: Path) -> None:
 
 @app.command()
 def unseen_domains(corpus: Path) -> None:
-    """Rebuild the calibration without each domain in turn, and check its related test pairs."""
-    data, detector = prepare(corpus, quiet), Detector()
-    related = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
-    refused: list[bool] = []
-    for domain, records in by_domain(related).items():
-        real, made_up = (_without(domain, part) for part in (data.samples, data.made_up))
-        fit = fit_from_scratch(real, data.runner, data.trainer, quiet, made_up)
-        scorer = Scorer(detector.scorer.runner, fit.calibration)
-        own = [not released for released in _released(records, detector.with_scorer(scorer))]
-        _show(f"{domain} refused", own)
-        refused += own
-    _show("all refused", refused)
+    """Fit the calibration without each domain in turn, and evaluate it on that domain's pairs."""
+    build, pairs = (
+        Build(corpus, DiskCache(), quiet),
+        by_domain(read_records(corpus / "pairs.jsonl")),
+    )
+    local, voted = [], []
+    for domain, records in pairs.items():
+        left_out = next((kind for kind in (SCANS, CHARTS) if domain in kind), {domain})
 
+        def exclude(sample: Sample, left_out: set[str] = left_out) -> bool:
+            return touches(sample.record, left_out)
 
-def _without(domain: str, samples: Sequence[Sample]) -> list[Sample]:
-    """Neither the domain's questions nor its images, which other domains borrow for swaps."""
-    own = {h for s in samples if s.related and s.record.domain == domain for h in s.image_hashes}
-    return [s for s in samples if s.record.domain != domain and own.isdisjoint(s.image_hashes)]
+        calibration = build.default(build.readouts.readout(exclude), exclude)
+        detector = Detector().with_scorer(Scorer(build.runner, calibration, vlm=build.vlm))
+        local.append(evaluate(records, detector=detector, cache=False))
+        voted.append(evaluate(records, detector=detector, cache=False, votes=True))
+        _summary(domain, local[-1])
+    for name, results in (("all, local", local), ("all, with votes", voted)):
+        outcomes = tuple(outcome for result in results for outcome in result.outcomes)
+        _summary(name, replace(results[0], outcomes=outcomes))
 
 
 if __name__ == "__main__":

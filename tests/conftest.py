@@ -7,7 +7,13 @@ from mirage_guard import Detector, delivery, probe
 
 @pytest.fixture(scope="session")
 def detector():
-    """The real default detector. Its first use downloads SigLIP 2."""
+    """The real detector, without the second look. Its first use downloads SigLIP 2."""
+    return Detector("fast").load()
+
+
+@pytest.fixture(scope="session")
+def default_detector():
+    """With the second look. Its first use downloads SmolVLM."""
     return Detector().load()
 
 

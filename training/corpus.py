@@ -1,4 +1,4 @@
-"""The corpus's train split as records: good pairs, and swaps to learn from."""
+"""The corpus's train split as records: its samples, and model-labelled swaps."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import csv
 import json
 import random
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
 from mirage_guard import Label
-from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, NegativeSampler, Record
+from mirage_guard.evaluation.records import IN_DOMAIN, NegativeSampler, Record
 
 # Its licence forbids commercial use, so nothing that ships may be fitted on it.
 MEASURE_ONLY = "mmlongbench_doc"
-# A question from one of these usually suits the images of the other.
-_SIBLINGS = ({"vqa_rad", "slake"}, {"chartqa", "multichartqa"})
-_SWAPS_A_DOMAIN = 500
+_MAX_IMAGES = {"pathvqa": 200}
+_QUESTIONS_AN_IMAGE = 4
 _VOTES = Path(__file__).with_name("votes.csv")
 
 
@@ -44,26 +44,34 @@ def by_domain(records: list[Record]) -> dict[str, list[Record]]:
     return dict(groups)
 
 
+def touches(record: Record, domains: Container[str]) -> bool:
+    """Whether the question or the image is from one of `domains`. Swaps mix two."""
+    image = record.images[0]
+    shown = image.parent.name if isinstance(image, Path) else "drawn"
+    return record.domain in domains or shown in domains
+
+
 def mismatch(record: Record, shown: Record, condition: str, vote: Label | None = None) -> Record:
     return replace(
         record, images=shown.images, label=Label.UNRELATED, condition=condition, vote=vote
     )
 
 
-def with_swaps(samples: list[Record], rng: random.Random) -> list[Record]:
-    sampler, domains = NegativeSampler(samples, rng), by_domain(samples)
-    records = _with_votes(samples, sampler)
-    for domain, own in domains.items():
-        others = [name for name in domains if name != domain and {name, domain} not in _SIBLINGS]
-        for sample in rng.sample(own, min(len(own), _SWAPS_A_DOMAIN)):
-            near = sampler.draw(sample, [domain], IN_DOMAIN)
-            far = sampler.draw(sample, [rng.choice(others)], OUT_OF_DOMAIN)
-            records += filter(None, (near, far))
-    return records
+def limited(samples: list[Record], rng: random.Random) -> list[Record]:
+    """A few questions an image, and fewer of the largest set's images, to bound a build's time."""
+    kept = []
+    for domain, own in by_domain(samples).items():
+        asked = defaultdict(list)
+        for sample in own:
+            asked[sample.images].append(sample)
+        for images in sorted(asked)[: _MAX_IMAGES.get(domain)]:
+            kept += rng.sample(asked[images], min(len(asked[images]), _QUESTIONS_AN_IMAGE))
+    return kept
 
 
-def _with_votes(samples: list[Record], sampler: NegativeSampler) -> list[Record]:
-    """The samples, and the in-domain swaps that have a model-labelled vote."""
+def voted_records(samples: list[Record], rng: random.Random) -> list[Record]:
+    """The samples and the in-domain swaps that have a model-labelled vote."""
+    sampler = NegativeSampler(samples, rng)
     records = {sample.id: sample for sample in samples}
     by_images = {" ".join(Path(str(image)).stem for image in s.images): s for s in samples}
     swaps = []
@@ -73,4 +81,4 @@ def _with_votes(samples: list[Record], sampler: NegativeSampler) -> list[Record]
             records[sample.id] = replace(sample, vote=vote)
         elif sampler.allows(sample.question, shown):
             swaps.append(mismatch(sample, shown, IN_DOMAIN, vote))
-    return [*records.values(), *swaps]
+    return [record for record in (*records.values(), *swaps) if record.vote]

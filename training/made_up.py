@@ -18,6 +18,12 @@ DRAWN = "drawn"
 DOMAIN_TOPICS = {
     "vqa_rad": ("radiology", "medical"),
     "slake": ("radiology", "medical"),
+    "vqa_med_2019": ("radiology", "medical"),
+    "pathvqa": ("pathology", "medical"),
+    "foot_ulcers": ("medical",),
+    "drive_fundus": ("eye", "medical"),
+    "sroie": ("receipt", "document"),
+    "my_receipts": ("receipt", "document"),
     "chartqa": ("chart",),
     "multichartqa": ("chart",),
     "daquar": ("room",),
@@ -25,9 +31,9 @@ DOMAIN_TOPICS = {
     "mathvision": ("math_figure",),
     "covid_infographics": ("infographic", "document"),
 }
-_DRAWINGS = 240
-_PROMPTS_A_DOMAIN = 200
-_GENERAL_A_DOMAIN = 150
+_DRAWINGS = 180
+_PROMPTS_A_DOMAIN = 100
+_GENERAL_A_DOMAIN = 120
 _EXAMPLE_FRACTION = 0.4
 """The rest stay unseen by the fusion, to fit the prompt model that makes its features."""
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mirage_guard.detector.features.reference import Reference
+from mirage_guard.detector.features.second_look import Readout
+from mirage_guard.detector.frames import Key, averaged
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.vectors import Array
@@ -27,12 +30,25 @@ _REFUSED_WITHOUT_PROBE = 0.06
 """The part of the refusal budget that is spent without asking the provider."""
 _PROBED = 0.23
 """The fraction of good requests that may wait for a probe."""
+_LOOKED_AT_AGAIN = 0.3
+"""The fraction of good requests that may wait for a second look."""
 _DEFAULT_LEGACY_FINGERPRINT = "5c9ff657cff98888"
 
 
 @dataclass(frozen=True)
+class SecondLook:
+    fingerprint: str
+    """Of the small VLM's weights."""
+    readout: Readout
+    fusion: Fusion
+    """Of the first look's features and the second's."""
+    related_scores: Array
+    """Held-out final scores of good requests, with or without a second look, at `QUANTILES`."""
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """In the portable calibration, every optional field is None."""
+    """The portable calibration has no fingerprint, prompt model, reference or curves."""
 
     encoder: str
     fingerprint: str | None
@@ -40,13 +56,29 @@ class Calibration:
     reference: Reference | None
     fusion: Fusion
     related_scores: Array
-    """Held-out scores of good requests, at `QUANTILES`."""
+    """Held-out scores of good requests from the first look alone, at `QUANTILES`."""
     vote_weights: dict[str, float]
     typical_curves: Array | None
     """The mean layer curves of related and of unrelated pairs."""
     fitted_images: NDArray[np.uint32]
     """Short hashes of the images fitted on, so that their scores are not taken as held-out."""
+    second_look: SecondLook | None = None
+    averages_frames: bool = True
+    """False in format 1, where a request has the score of its best frame."""
     id: str = ""
+
+    @property
+    def sure_above(self) -> float:
+        """The first look's score from which a request needs no second."""
+        return float(np.interp(_LOOKED_AT_AGAIN, QUANTILES, self.related_scores))
+
+    def pooled(self, scores: Mapping[Key, float]) -> Mapping[Key, float]:
+        """Each frame's score, such that the best one is the request's."""
+        return averaged(scores) if self.averages_frames else scores
+
+    def needs_second_look(self, scores: Mapping[Key, float], is_general: bool) -> bool:
+        """A prompt that is read as general and still has `scores` is a doubtful one."""
+        return is_general or max(self.pooled(scores).values()) < self.sure_above
 
     def accepts(self, encoder: Encoder) -> bool:
         """Whether this was fitted for the encoder's weights, or is portable."""
@@ -59,7 +91,8 @@ class Calibration:
         unasked = _REFUSED_WITHOUT_PROBE * max_false_refusals
         refused = _BUDGET_SPENT * max_false_refusals
         fractions = unasked, refused, max(unasked + _PROBED, refused)
-        low, release, high = np.interp(fractions, QUANTILES, self.related_scores).tolist()
+        final_scores = (self.second_look or self).related_scores
+        low, release, high = np.interp(fractions, QUANTILES, final_scores).tolist()
         # A probe that could not change the outcome is not worth its cost.
         weights = [0.0, *self.vote_weights.values()]
         return Rule(

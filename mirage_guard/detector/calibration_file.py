@@ -15,7 +15,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from mirage_guard.detector import format_1
+from mirage_guard.detector import format_1, format_2
 from mirage_guard.detector.calibration import Calibration
 from mirage_guard.detector.prompt.examples import DATA
 from mirage_guard.errors import CalibrationError
@@ -24,7 +24,7 @@ DEFAULT = DATA / "default.safetensors"
 PORTABLE = DATA / "portable.safetensors"
 
 # A new format is a module like `format_1`, added here. Files are written in the newest.
-_FORMATS = {1: format_1}
+_FORMATS = {1: format_1, 2: format_2}
 FORMAT_VERSION = max(_FORMATS)
 
 _START_BYTES = 65536

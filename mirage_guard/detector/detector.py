@@ -87,6 +87,8 @@ class Detector:
     def load(self) -> Self:
         """Load now, so that the first request does not wait."""
         _ = self.scorer, self._intent_model()
+        if self.scorer.vlm:
+            self.scorer.vlm.model()
         return self
 
     def check(

@@ -25,7 +25,7 @@ _STATISTICS = {
     "typical_curves": "typical_curves",
     "fitted_images": "fitted_images",
 }
-_FUSION = {
+FUSION = {
     "fusion.names": "names",
     "fusion.means": "means",
     "fusion.weights": "weights",
@@ -70,7 +70,7 @@ def encode(calibration: Calibration) -> dict[str, Any]:
     else:
         values["reader"] = None
     values |= stored(reference, _REFERENCE) if reference else {"reference": None}
-    values |= stored(calibration.fusion, _FUSION) | stored(calibration, _STATISTICS)
+    values |= stored(calibration.fusion, FUSION) | stored(calibration, _STATISTICS)
     return values | {name: values[name].astype(np.float16) for name in _FLOAT16 if name in values}
 
 
@@ -88,6 +88,7 @@ def decode(values: Mapping[str, Any]) -> Calibration:
     return Calibration(
         prompt_model=model,
         reference=None if "reference" in values else Reference(**arguments(_REFERENCE)),
-        fusion=Fusion(**arguments(_FUSION)),
+        fusion=Fusion(**arguments(FUSION)),
+        averages_frames=False,
         **arguments(_ENCODER | _STATISTICS),
     )

@@ -57,12 +57,17 @@ class Route:
     p_medical: float
     p_natural: float
     domain: Domain
+    margin: float
+    """The best medical prompt's lead over the best natural one, in standard deviations."""
 
 
 def route(image: Array, prompts: Array) -> Route:
     """`prompts` are the embeddings of `ROUTING_PROMPTS`."""
-    probabilities = softmax(dots(prompts, image) / _TEMPERATURE)
+    cosines = dots(prompts, image)
+    probabilities = softmax(cosines / _TEMPERATURE)
     medical = float(probabilities[: len(MEDICAL_PROMPTS)].sum())
     natural = float(probabilities[len(MEDICAL_PROMPTS) :].sum())
     sure = Domain.MEDICAL if medical > _SURE else Domain.NATURAL if natural > _SURE else None
-    return Route(medical, natural, Domain.MIXED if sure is None else sure)
+    lead = cosines[: len(MEDICAL_PROMPTS)].max() - cosines[len(MEDICAL_PROMPTS) :].max()
+    margin = float(lead / (cosines.std() + 1e-9))
+    return Route(medical, natural, Domain.MIXED if sure is None else sure, margin)

@@ -3,51 +3,77 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from mirage_guard import policy
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.calibration import Calibration
-from mirage_guard.detector.features import pair_features, subject_features
+from mirage_guard.detector.features import (
+    needs_baseline,
+    pair_features,
+    second_look_features,
+    subject_features,
+)
 from mirage_guard.detector.features.paper import gather_evidence
+from mirage_guard.detector.frames import most_promising, refined
+from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import quick_prompt_model
 from mirage_guard.detector.prompt.subject import SubjectFinder
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, image_results
 from mirage_guard.detector.steps import Scoring, Step
-from mirage_guard.encoders.loading import load_runner
+from mirage_guard.encoders.loading import load_runner, load_vlm_runner
+from mirage_guard.encoders.presets import second_look_for
 from mirage_guard.encoders.runner import Runner
+from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.errors import CalibrationError, EncoderError
 from mirage_guard.policy import Assessment
 from mirage_guard.verdict import Label, Reason
 
 
 class Scorer:
+    """There is a second look only if the calibration has one and `vlm` is given."""
+
     def __init__(
-        self, runner: Runner, calibration: Calibration, max_false_refusals: float = 0.05
+        self,
+        runner: Runner,
+        calibration: Calibration,
+        max_false_refusals: float = 0.05,
+        vlm: VlmRunner | None = None,
     ) -> None:
         if not calibration.accepts(runner.encoder):
             raise CalibrationError(
                 f'The calibration was fitted for "{calibration.encoder}", '
                 f'and "{runner.name}" has other weights.'
             )
+        look = calibration.second_look if vlm else None
+        if vlm and look and look.fingerprint != vlm.fingerprint:
+            raise CalibrationError(
+                "The second look's model is not the one that the calibration was fitted for. "
+                "Run `mirage-guard download` again."
+            )
         self.runner, self.max_false_refusals = runner, max_false_refusals
+        self.vlm = vlm if look else None
         self.prompt_model = calibration.prompt_model or quick_prompt_model(runner)
-        self.calibration = replace(calibration, prompt_model=self.prompt_model)
-        self.rule = calibration.rule(max_false_refusals)
+        self.calibration = replace(calibration, prompt_model=self.prompt_model, second_look=look)
+        self.rule = self.calibration.rule(max_false_refusals)
+        self.needs_baseline = needs_baseline(calibration.fusion.names)
         self.subjects = SubjectFinder(runner, self.prompt_model.head)
         if calibration.reference:
             _ = calibration.reference.regression  # solved now rather than in the first request
 
     @property
     def steps(self) -> list[Step]:
-        return [
+        steps = [
             Step("subject", self._find_subjects),
-            Step("encode", self._encode, applies=lambda scoring: not scoring.subject.is_general),
+            Step("encode", self._encode, applies=self._may_assume_something),
             Step("fuse", self._fuse, applies=lambda scoring: bool(scoring.evidence)),
         ]
+        if self.vlm:
+            steps.append(Step("second_look", self._look_again, applies=self._is_unsure))
+        return steps
 
     def assess(self, jobs: Sequence[tuple[list[Frame], Question]]) -> list[Assessment]:
         batch = [Scoring(frames, question, self.rule) for frames, question in jobs]
@@ -57,14 +83,30 @@ class Scorer:
 
     def conclude(self, scoring: Scoring) -> Assessment:
         """The assessment as it stands after "fuse" or any later step."""
-        local = _by_best_frame(scoring) if scoring.scores else _as_general(scoring)
+        if scoring.scores:
+            local = _by_best_frame(scoring, self.calibration.pooled(scoring.scores))
+        else:
+            local = _as_general(scoring)
         verdict = replace(
             local.verdict, timings=scoring.timings, calibration_id=self.calibration.id
         )
         return replace(local, verdict=verdict)
 
-    def with_runner(self, runner: Runner) -> Scorer:
-        return Scorer(runner, self.calibration, self.max_false_refusals)
+    def with_runner(self, runner: Runner, vlm: VlmRunner | None = None) -> Scorer:
+        return Scorer(runner, self.calibration, self.max_false_refusals, vlm or self.vlm)
+
+    def fusion_for(self, features: Mapping[str, float]) -> Fusion:
+        """The fusion that scored a frame with these features."""
+        look = self.calibration.second_look
+        return look.fusion if look and "second_look" in features else self.calibration.fusion
+
+    def _may_assume_something(self, scoring: Scoring) -> bool:
+        subject = scoring.subject
+        return not (subject.is_surely_general if self.vlm else subject.is_general)
+
+    def _is_unsure(self, scoring: Scoring) -> bool:
+        scores, is_general = scoring.scores, scoring.subject.is_general
+        return bool(scores) and self.calibration.needs_second_look(scores, is_general)
 
     def _find_subjects(self, batch: list[Scoring]) -> list[Scoring]:
         subjects = self.subjects.find([scoring.question for scoring in batch])
@@ -72,7 +114,8 @@ class Scorer:
 
     def _encode(self, batch: list[Scoring]) -> list[Scoring]:
         pairs = [(frame, s.subject.text) for s in batch for frame in s.usable_frames]
-        found = iter(gather_evidence(pairs, self.runner, self.prompt_model.routing))
+        routing = self.prompt_model.routing
+        found = iter(gather_evidence(pairs, self.runner, routing, self.needs_baseline))
         return [replace(s, evidence={f: next(found) for f in s.usable_frames}) for s in batch]
 
     def _fuse(self, batch: list[Scoring]) -> list[Scoring]:
@@ -86,9 +129,24 @@ class Scorer:
             fused.append(replace(scoring, features=features, scores=scores))
         return fused
 
+    def _look_again(self, batch: list[Scoring]) -> list[Scoring]:
+        look, chosen = self.calibration.second_look, [most_promising(s.scores) for s in batch]
+        assert look is not None and self.vlm is not None
+        pairs = [(f, s.subject.text) for s, own in zip(batch, chosen, strict=True) for f in own]
+        states, looked = iter(self.vlm.read_pairs(pairs)), []
+        for scoring, frames in zip(batch, chosen, strict=True):
+            features = dict(scoring.features)
+            for frame in frames:
+                added = second_look_features(look.readout.score(next(states)), scoring.subject)
+                features[frame] = features[frame] | added
+            second = {frame: look.fusion.score(features[frame]) for frame in frames}
+            scores = refined(scoring.scores, second)
+            looked.append(replace(scoring, features=features, scores=scores))
+        return looked
 
-def _by_best_frame(scoring: Scoring) -> Assessment:
-    scores, rule = scoring.scores, scoring.rule
+
+def _by_best_frame(scoring: Scoring, scores: Mapping[Frame, float]) -> Assessment:
+    rule = scoring.rule
     if not all(map(math.isfinite, scores.values())):
         raise EncoderError("The encoder gave values that are not finite.")
     if scoring.subject.partial:  # the unread part may name the real subject, so never refuse here
@@ -118,4 +176,5 @@ def load_scorer(
     runner = load_runner(encoder, device)
     if calibration is None and not chosen.accepts(runner.encoder):
         chosen = calibration_file.read_calibration(calibration_file.PORTABLE)
-    return Scorer(runner, chosen, max_false_refusals)
+    preset = second_look_for(encoder) if chosen.second_look else None
+    return Scorer(runner, chosen, max_false_refusals, preset and load_vlm_runner(preset, runner))

@@ -18,7 +18,7 @@ from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.pixels import Preprocess
 from mirage_guard.encoders.runtime import Runtime
 
-LAYERS = (14, 16, 18, 20)
+LAYERS = (16, 20)
 """The layers whose states are read. Those above the last are never loaded."""
 
 # The model's chat template, up to where its reply would start.
@@ -46,9 +46,9 @@ class SmolVlm:
         return [tokens.half().cpu().numpy() for tokens in self.model.connector(patches)]
 
     def read(self, packs: Sequence[tuple[Array, Sequence[str]]]) -> list[Array]:
-        """For each text of each image, float16 states as (2, layers, width).
+        """For each text of each image, float16 states as (tokens + 1, layers * width).
 
-        They are the means over the text's own tokens, and over the template's that follow it.
+        The last row is the mean over the template's tokens that follow the text.
         One sequence holds an image and all its texts. A text attends only to the image and to
         itself, and its positions start where the image ends, so it reads as if it were alone.
         """
@@ -66,13 +66,13 @@ class SmolVlm:
             hidden = layer(hidden, attention_mask=mask, position_embeddings=rotation)
             if number in LAYERS:
                 kept.append(hidden)
-        states, ending = torch.stack(kept, dim=2).float(), len(self._after_text)
-        means = [
-            torch.stack([own[:-ending].mean(dim=0), own[-ending:].mean(dim=0)])
+        states, owners = torch.cat(kept, dim=2).float().cpu(), owners.cpu()
+        ending = len(self._after_text)
+        return [
+            torch.cat([own[:-ending], own[-ending:].mean(dim=0, keepdim=True)]).half().numpy()
             for row, (_, texts) in enumerate(packs)
             for own in (states[row, owners[row] == n + 1] for n in range(len(texts)))
         ]
-        return list(torch.stack(means).half().cpu().numpy())
 
     def _pack(self, image: Array, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
         """One sequence's token vectors, owners (0 for the image, then 1 a text) and positions."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,9 +17,13 @@ from platformdirs import user_cache_path
 from safetensors.numpy import load, save
 
 from mirage_guard.detector.detector import Detector
-from mirage_guard.encoders.base import Array, PairEmbedding
+from mirage_guard.encoders.base import Array, KeyedImage, PairEmbedding
 from mirage_guard.encoders.runner import Pair, Runner
+from mirage_guard.encoders.vlm_runner import PACKED_TEXTS, VlmRunner
 from mirage_guard.errors import UsageError
+
+if TYPE_CHECKING:
+    from mirage_guard.encoders.pixels import Preprocess
 
 Source = TypeVar("Source")
 
@@ -99,10 +104,7 @@ class DiskCachedRunner(Runner):
         return np.stack([found[text] for text in texts])
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> list[PairEmbedding]:
-        hashes = {
-            key: hashlib.sha256(self.encoder.preprocess.square(image.pixels).tobytes()).hexdigest()
-            for key, image in {image.key: image for image, _ in pairs}.items()
-        }
+        hashes = _pixel_hashes(self.encoder.preprocess, [image for image, _ in pairs])
         keys = [f"{hashes[image.key]} {self.encoder.token_ids(text)}" for image, text in pairs]
         compute = super().embed_pairs
         found = self._cache.fill(
@@ -122,12 +124,61 @@ class DiskCachedRunner(Runner):
         return [np.frombuffer(found[key], np.float32) for key in keys]
 
 
+class DiskCachedVlmRunner(VlmRunner):
+    """The same for the second look. It keeps each image's tokens too, for later questions."""
+
+    def __init__(self, plain: VlmRunner, cache: DiskCache) -> None:
+        super().__init__(plain.fingerprint, plain.model, plain.runtime, plain.queue)
+        self._plain, self._cache = plain, cache
+        self._texts_a_pass = (
+            PACKED_TEXTS  # a fit has many texts an image, and rounding can't hurt it
+        )
+
+    @cached_property
+    def _namespace(self) -> str:
+        (states,) = self._plain.read_pairs([_fixed_pair()])
+        return f"{self.fingerprint} {hashlib.sha256(states.tobytes()).hexdigest()}"
+
+    def read_pairs(self, pairs: Sequence[Pair]) -> list[Array]:
+        hashes = _pixel_hashes(self.model().preprocess, [image for image, _ in pairs])
+        keys = [f"{hashes[image.key]} {text}" for image, text in pairs]
+        return self._arrays("states", keys, pairs, super().read_pairs)
+
+    def _embed_images(self, images: list[KeyedImage]) -> list[Array]:
+        keys = list(_pixel_hashes(self.model().preprocess, images).values())
+        return self._arrays("tokens", keys, images, super()._embed_images)
+
+    def _arrays(
+        self,
+        kind: str,
+        keys: list[str],
+        sources: Sequence[Source],
+        compute: Callable[[list[Source]], list[Array]],
+    ) -> list[Array]:
+        found = self._cache.fill(
+            f"{kind} {self._namespace}",
+            dict(zip(keys, sources, strict=True)),
+            lambda new: [save({kind: array}) for array in compute(new)],
+        )
+        return [load(found[key])[kind] for key in keys]
+
+
+def _pixel_hashes(preprocess: Preprocess, images: Sequence[KeyedImage]) -> dict[Hashable, str]:
+    return {
+        key: hashlib.sha256(preprocess.square(image.pixels).tobytes()).hexdigest()
+        for key, image in {image.key: image for image in images}.items()
+    }
+
+
+def _fixed_pair() -> Pair:
+    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
+    return SimpleNamespace(key="noise", pixels=Image.fromarray(noise)), "What is shown here?"
+
+
 def _output_hash(runner: Runner) -> str:
     """A hash of what the encoder computes now for a fixed pair, past any cache in memory."""
-    noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
-    image = SimpleNamespace(key="noise", pixels=Image.fromarray(noise))
     uncached = Runner(runner.name, runner.encoder, runner.queue)
-    (pair,) = uncached.embed_pairs([(image, "What is shown here?")])
+    (pair,) = uncached.embed_pairs([_fixed_pair()])
     return hashlib.sha256(save(vars(pair))).hexdigest()
 
 
@@ -136,4 +187,5 @@ def with_disk_cache(detector: Detector, cache: DiskCache) -> Detector:
     if type(detector) is not Detector:
         return detector  # a fake has no encoder
     scorer = detector.scorer
-    return detector.with_scorer(scorer.with_runner(DiskCachedRunner(scorer.runner, cache)))
+    vlm = scorer.vlm and DiskCachedVlmRunner(scorer.vlm, cache)
+    return detector.with_scorer(scorer.with_runner(DiskCachedRunner(scorer.runner, cache), vlm))

@@ -29,6 +29,8 @@ log = logging.getLogger("mirage_guard")
 IN_DOMAIN = "in_domain"
 OUT_OF_DOMAIN = "out_of_domain"
 GENERAL_PROMPT = "general_prompt"
+WRITTEN = "written"
+SITUATION = "situation"
 
 _AS_STORED = ProviderLimits(max_bytes=MAX_IMAGE_BYTES, max_side=9000)
 _DRAWS = 20

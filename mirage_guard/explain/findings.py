@@ -68,12 +68,14 @@ def investigate(detector: Detector, image: ImageInput, question: Question) -> Fi
 
 
 def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Breakdown:
-    runner, fusion = scorer.runner, scorer.calibration.fusion
+    runner, fusion = scorer.runner, scorer.fusion_for(local.verdict.features)
     contributions = fusion.contributions(local.verdict.features)
     factors = by_group(contributions)
     if (lift := local.score - fusion.score(local.verdict.features)) > 1e-6:
         is_by_text = local.verdict.explanation.startswith(TEXT_MATCH)
         factors["The PDF's text" if is_by_text else "Prompt too long to read"] = lift
+    elif lift < -1e-6:
+        factors["One image among several"] = lift
     cosines = runner.patch_cosines(frame, local.subject)
     side = round(cosines.shape[1] ** 0.5)
     return Breakdown(

@@ -28,7 +28,7 @@ from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import IN_DOMAIN, Record, read_records
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
 from mirage_guard.fitting import held_out, require_extra
-from mirage_guard.fitting.fit import Fit, adapt, fit_from_scratch, is_fresh
+from mirage_guard.fitting.fit import Fit, FromScratch, adapt, is_fresh, read_out, scores_under
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
@@ -80,7 +80,9 @@ def calibrate(
     records = as_records(data, detector)
     disk = cache_for(cache)
     scorer = (with_disk_cache(detector, disk) if disk else detector).scorer
-    samples = encode(records, scorer.runner, scorer.prompt_model, progress)
+    samples = encode(
+        records, scorer.runner, scorer.prompt_model, progress, scorer.vlm, scorer.needs_baseline
+    )
     if not any(sample.related for sample in samples):
         raise CalibrationError("There is no related pair with a question and a non-blank image.")
 
@@ -100,12 +102,8 @@ def calibrate(
     write_calibration(fitted, path)
 
     fresh = is_fresh(samples, base)
-    shipped_scores = [
-        held_out.score(
-            held_out.features_of(sample, scorer.prompt_model, base.reference), base.fusion
-        )
-        for sample in samples
-    ]
+    features = [held_out.features_of(s, scorer.prompt_model, base.reference) for s in samples]
+    shipped_scores = [scores.final(base) for scores in scores_under(base, samples, features)]
     return CalibrationReport(
         path,
         read_calibration(path).id,
@@ -139,8 +137,11 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     if min(good, sure) < _ENOUGH_FOR_A_NEW_FIT:
         return adapted, "adapted"
 
-    runner, trainer = scorer.runner, PromptTrainer(scorer.runner, progress)
-    refitted = fit_from_scratch(samples, runner, trainer, progress)
+    # The read-out is kept: it serves any encoder, and takes far more data to fit.
+    trainer, look = PromptTrainer(scorer.runner, progress), scorer.calibration.second_look
+    readout_scores = [read_out(samples, look.readout)] * 2 if look else []
+    fitter = FromScratch(samples, scorer.runner, trainer, progress, readout_scores=readout_scores)
+    refitted = fitter.fit(look and (look.fingerprint, look.readout))
     related = np.array([sample.related for sample in samples])
 
     def separation(fit: Fit) -> float:
@@ -165,8 +166,9 @@ def _without_each_fold(
     return [
         replace(
             base,
+            second_look=None,  # only the rule is used, and `fit.scores` are final ones
             related_scores=updated_quantiles(
-                prior.related_scores,
+                (prior.second_look or prior).related_scores,
                 fit.scores[related & (folds != fold)],
             ),
             vote_weights=_trust([s for s in samples if s.question_fold != fold], has_votes, base),

@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS, Calibration
-from mirage_guard.detector.fusion import Fusion
+from mirage_guard.detector.calibration import Calibration
+from mirage_guard.detector.features.paper import STANDARDISED_FEATURES
+from mirage_guard.detector.features.second_look import Readout, ReadoutScore
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import GENERAL_PROMPT
-from mirage_guard.fitting import held_out
-from mirage_guard.fitting.boosting import fit_fusion
+from mirage_guard.evaluation.records import SITUATION, WRITTEN
 from mirage_guard.fitting.clusters import GoodPairs
-from mirage_guard.fitting.held_out import Features, Holdout, held_out_features
+from mirage_guard.fitting.cross_validation import CrossValidation
+from mirage_guard.fitting.held_out import (
+    Exclude,
+    Features,
+    Holdout,
+    Scores,
+    held_out_features,
+    nothing,
+)
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
-from mirage_guard.fitting.samples import FOLDS, Sample, balanced_weights, label_trust
-from mirage_guard.fitting.thresholds import score_quantiles, updated_quantiles
+from mirage_guard.fitting.samples import Sample
+from mirage_guard.fitting.thresholds import updated_quantiles
 
-_RELATED_WEIGHT = 1.5
-_MADE_UP_WEIGHT = 0.4
-_GENERAL_WEIGHT = 4
-"""Few general prompts get as far as the fusion, but applications send very many."""
-_UNUSED = ("patch_variance_cv", "spectral_flatness")
-"""These tell data sets apart, and made results on held-out ones worse."""
-_UNSEEN_DOMAIN_WEIGHT = 0.25
-"""The weight of leave-one-domain-out scores when thresholds are set."""
+_UNUSED = (
+    # These tell data sets apart, and made results on held-out ones worse.
+    "patch_variance_cv",
+    "spectral_flatness",
+    # These cost time, and a fit for one encoder knows that encoder's scale.
+    *(feature.name for feature in STANDARDISED_FEATURES),
+)
+
+ReadoutScores = Sequence[Sequence[ReadoutScore]]
+"""For each sample, the read-out's score of each frame."""
 
 
 @dataclass(frozen=True)
@@ -40,49 +49,61 @@ class Fit:
     scores: Array
 
 
-def fit_from_scratch(
-    samples: Sequence[Sample],
-    runner: Runner,
-    trainer: PromptTrainer,
-    progress: Progress,
-    made_up: Sequence[Sample] = (),
-) -> Fit:
-    """`made_up` samples train the fusion, but set no threshold.
+class FromScratch:
+    """Fits every part but the second look's read-out. `made_up` samples set no threshold.
 
     Every sample is seen twice: with its domain known to the reference, and with it unknown.
+    `readout_scores` has an entry for each of those two views, or none without a second look.
     """
-    everything = [*samples, *made_up]
-    asked = {passage for sample in everything for passage in sample.subject.passages}
-    good, pairs = [sample for sample in samples if sample.related], GoodPairs(everything)
-    model_without = trainer.prompt_models(samples, unseen=asked)
-    several_domains = len({sample.record.domain for sample in good}) > 1
-    views = [
-        held_out_features(everything, holdout_of, model_without, pairs.reference, progress)
-        for holdout_of in (Holdout.of_sample, Holdout.of_domain)[: 1 + several_domains]
-    ]
-    fusion, scores = cross_validated_fusion(samples, made_up, views, _UNUSED)
-    view_weights = [1 - _UNSEEN_DOMAIN_WEIGHT, _UNSEEN_DOMAIN_WEIGHT][: len(views)]
-    related = np.flatnonzero([sample.related for sample in samples])
-    quantiles = score_quantiles(
-        scores[:, related].ravel(), np.outer(view_weights, balanced_weights(good)).ravel()
-    )
 
-    calibration = Calibration(
-        encoder=runner.name,
-        fingerprint=runner.encoder.fingerprint,
-        prompt_model=trainer.prompt_models(samples)(lambda _: False),
-        reference=pairs.reference(),
-        fusion=fusion,
-        related_scores=quantiles,
-        vote_weights=ASSUMED_VOTE_WEIGHTS,
-        typical_curves=_typical_curves(samples),
-        fitted_images=_image_hashes(everything),
-    )
-    return Fit(calibration, scores[0, : len(samples)])
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        runner: Runner,
+        trainer: PromptTrainer,
+        progress: Progress,
+        made_up: Sequence[Sample] = (),
+        readout_scores: Sequence[ReadoutScores] = (),
+    ) -> None:
+        self._samples, self._everything, self._runner = samples, [*samples, *made_up], runner
+        # The other made-up prompts are the trainer's own example sentences.
+        taught = [*samples, *(s for s in made_up if s.record.condition in (WRITTEN, SITUATION))]
+        self._pairs, self._prompt_model = (
+            GoodPairs(self._everything),
+            trainer.prompt_models(taught),
+        )
+        asked = {passage for sample in self._everything for passage in sample.subject.passages}
+        model_without = trainer.prompt_models(taught, unseen=asked)
+        several_domains = len({sample.record.domain for sample in samples if sample.related}) > 1
+        views = [
+            held_out_features(self._everything, of, model_without, self._pairs.reference, progress)
+            for of in (Holdout.of_sample, Holdout.of_domain)[: 1 + several_domains]
+        ]
+        if readout_scores:
+            views = [
+                with_readout(self._everything, view, scores)
+                for view, scores in zip(views, readout_scores, strict=False)
+            ]
+        self.validation = CrossValidation(samples, made_up, views, _UNUSED)
+
+    def fit(self, readout: tuple[str, Readout] | None, exclude: Exclude = nothing) -> Fit:
+        """`readout` comes with its model's fingerprint."""
+        calibration = self.validation.calibration(
+            readout,
+            exclude,
+            encoder=self._runner.name,
+            fingerprint=self._runner.encoder.fingerprint,
+            prompt_model=self._prompt_model(exclude),
+            reference=self._pairs.reference(exclude),
+            typical_curves=_typical_curves(self._samples),
+            fitted_images=_image_hashes(self._everything),
+        )
+        scores = self.validation.scores[0][: len(self._samples)]
+        return Fit(calibration, np.array([score.final(calibration) for score in scores]))
 
 
 def adapt(base: Calibration, samples: Sequence[Sample], progress: Progress) -> Fit:
-    """Keep the fusion. Add the good pairs to the reference, and move the thresholds to suit."""
+    """Keep the fusions. Add the good pairs to the reference, and move the thresholds to suit."""
     prompt_model = base.prompt_model
     assert prompt_model is not None
     fresh = is_fresh(samples, base)
@@ -91,52 +112,45 @@ def adapt(base: Calibration, samples: Sequence[Sample], progress: Progress) -> F
     features = held_out_features(
         samples, Holdout.of_sample, lambda _: prompt_model, pairs.reference, progress
     )
-    scores = np.array([held_out.score(frames, base.fusion) for frames in features])
+    scores = scores_under(base, samples, features)
     related = fresh & np.array([sample.related for sample in samples])
+    first_look = replace(base, second_look=None)
+    first = np.array([score.final(first_look) for score in scores])
     calibration = replace(
         base,
         reference=pairs.reference(),
-        related_scores=updated_quantiles(base.related_scores, scores[related]),
+        related_scores=updated_quantiles(base.related_scores, first[related]),
         typical_curves=_typical_curves(new) if base.typical_curves is None else base.typical_curves,
         fitted_images=np.union1d(base.fitted_images, _image_hashes(new)),
     )
-    return Fit(calibration, scores)
+    final = np.array([score.final(calibration) for score in scores])
+    if look := base.second_look:
+        look = replace(look, related_scores=updated_quantiles(look.related_scores, final[related]))
+    return Fit(replace(calibration, second_look=look), final)
+
+
+def scores_under(
+    calibration: Calibration, samples: Sequence[Sample], features: Sequence[Features]
+) -> list[Scores]:
+    if look := calibration.second_look:
+        features = with_readout(samples, features, read_out(samples, look.readout))
+    return [Scores.of(own, calibration.fusion, look and look.fusion) for own in features]
+
+
+def read_out(samples: Sequence[Sample], readout: Readout) -> ReadoutScores:
+    return [[readout.score(states) for states in sample.states] for sample in samples]
+
+
+def with_readout(
+    samples: Sequence[Sample], features: Sequence[Features], scores: ReadoutScores
+) -> list[Features]:
+    rows = zip(samples, features, scores, strict=True)
+    return [own.with_readout(by_frame, sample.subject) for sample, own, by_frame in rows]
 
 
 def is_fresh(samples: Sequence[Sample], base: Calibration) -> NDArray[np.bool_]:
     fitted = set(base.fitted_images.tolist())
     return np.array([fitted.isdisjoint(sample.image_hashes) for sample in samples])
-
-
-def cross_validated_fusion(
-    real: Sequence[Sample],
-    made_up: Sequence[Sample],
-    views: Sequence[Sequence[Features]],
-    unused: Container[str],
-) -> tuple[Fusion, Array]:
-    """The fusion of all the data, and held-out scores as (views, real then made-up samples)."""
-    samples = [*real, *made_up]
-    names = [name for name in next(filter(None, views[0]))[0] if name not in unused]
-    rows, indexes = held_out.as_rows([frames for view in views for frames in view], names)
-    owners = indexes % len(samples)
-    related = np.array([sample.related for sample in samples])
-    # A swap with no trust keeps half its weight: even if answerable, it is the wrong image.
-    weights = balanced_weights(samples) * (1 + label_trust(samples)) / 2
-    weights[related] *= _RELATED_WEIGHT
-    weights[len(real) :] *= _MADE_UP_WEIGHT
-    weights[[s.record.condition == GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT
-    row_weights = weights[owners] / np.bincount(indexes)[indexes] / len(views)
-    folds = np.array([sample.question_fold for sample in samples])
-
-    def fitted(kept: NDArray[np.bool_]) -> Fusion:
-        return fit_fusion(names, rows[kept], related[owners][kept], row_weights[kept])
-
-    scores = np.zeros((len(views), len(samples)))
-    for fold in range(FOLDS):
-        fusion = fitted(folds[owners] != fold)
-        for index in np.flatnonzero(folds == fold).tolist():
-            scores[:, index] = [held_out.score(view[index], fusion) for view in views]
-    return fitted(np.ones(len(rows), dtype=bool)), scores
 
 
 def _typical_curves(samples: Sequence[Sample]) -> Array | None:

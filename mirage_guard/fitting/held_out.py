@@ -3,24 +3,64 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mirage_guard.detector.features import pair_features
+from mirage_guard.detector.calibration import Calibration
+from mirage_guard.detector.features import pair_features, second_look_features
 from mirage_guard.detector.features.reference import Reference
+from mirage_guard.detector.features.second_look import ReadoutScore
+from mirage_guard.detector.frames import most_promising, refined
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import PromptModel
-from mirage_guard.detector.vectors import Array
+from mirage_guard.detector.prompt.subject import Subject
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.samples import FOLDS, Sample
 from mirage_guard.fitting.thresholds import GENERAL_SCORE
 
 Exclude = Callable[[Sample], bool]
-Features = list[dict[str, float]]
-"""One dict a frame, or none for a prompt that is read as general."""
+
+
+def nothing(_: Sample) -> bool:
+    return False
+
+
+@dataclass(frozen=True)
+class Features:
+    """One dict a frame, or none for a prompt that is surely general."""
+
+    frames: list[dict[str, float]]
+    is_general: bool
+
+    def with_readout(self, scores: Iterable[ReadoutScore], subject: Subject) -> Features:
+        """Without `scores`, the prompt counts as general."""
+        added = (second_look_features(score, subject) for score in scores)
+        return replace(self, frames=[a | b for a, b in zip(self.frames, added, strict=False)])
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each frame's score from the first look, and from the second if there is one."""
+
+    first: dict[int, float]
+    second: dict[int, float]
+    is_general: bool
+
+    @classmethod
+    def of(cls, features: Features, first: Fusion, second: Fusion | None = None) -> Scores:
+        frames = dict(enumerate(features.frames))
+        scores = {index: first.score(frame) for index, frame in frames.items()}
+        again = {i: second.score(frames[i]) for i in most_promising(scores)} if second else {}
+        return cls(scores, again, features.is_general)
+
+    def final(self, calibration: Calibration) -> float:
+        """The score that a detector with this calibration gives the request."""
+        scores = self.first
+        if not scores or (self.is_general and not calibration.second_look):
+            return GENERAL_SCORE
+        if calibration.second_look and calibration.needs_second_look(scores, self.is_general):
+            scores = refined(scores, self.second)
+        return max(calibration.pooled(scores).values())
 
 
 @dataclass(frozen=True)
@@ -42,7 +82,7 @@ class Holdout:
         return cls(None, frozenset({sample.fold}), sample.record.domain)
 
     def excludes_question(self, sample: Sample) -> bool:
-        return sample.fold == self.question_fold or sample.record.domain == self.domain
+        return sample.question_fold == self.question_fold or sample.record.domain == self.domain
 
     def excludes_pair(self, sample: Sample) -> bool:
         return sample.fold in self.folds or sample.record.domain == self.domain
@@ -73,17 +113,6 @@ def held_out_features(
 
 def features_of(sample: Sample, prompt_model: PromptModel, reference: Reference | None) -> Features:
     subject = sample.subject_under(prompt_model.head)
-    if subject.is_general:
-        return []
-    return [pair_features(frame, subject, prompt_model, reference) for frame in sample.frames]
-
-
-def score(features: Features, fusion: Fusion) -> float:
-    return max(map(fusion.score, features), default=GENERAL_SCORE)
-
-
-def as_rows(features: Sequence[Features], names: Sequence[str]) -> tuple[Array, NDArray[np.int_]]:
-    """A row a frame, and the index of the sample that each row belongs to."""
-    rows = [[frame[name] for name in names] for frames in features for frame in frames]
-    owners = [index for index, frames in enumerate(features) for _ in frames]
-    return np.array(rows, dtype=np.float32), np.array(owners)
+    frames = [] if subject.is_surely_general else sample.frames
+    features = [pair_features(frame, subject, prompt_model, reference) for frame in frames]
+    return Features(features, subject.is_general)

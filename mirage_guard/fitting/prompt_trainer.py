@@ -15,7 +15,7 @@ from mirage_guard.detector.vectors import Array, normalized
 from mirage_guard.encoders.base import SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import IN_DOMAIN
+from mirage_guard.evaluation.records import IN_DOMAIN, SITUATION
 from mirage_guard.fitting.clusters import cluster, cluster_means
 from mirage_guard.fitting.held_out import Exclude
 from mirage_guard.fitting.samples import Sample, label_trust
@@ -33,10 +33,7 @@ class PromptTrainer:
             parts.append(runner.embed_sentences(texts[start : start + 64]))
             progress("Reading example prompts", min(start + 64, len(texts)), len(texts))
         self._runner = runner
-        self._sentences = SentenceEmbeddings(
-            np.concatenate([part.pooled for part in parts]),
-            np.concatenate([part.words for part in parts]),
-        )
+        self._sentences = _joined(parts)
         basis = Basis.centred_on(self._sentences)
         points = basis.points(self._sentences)
         centres = normalized(cluster_means(points, cluster(points, _CENTRES)))
@@ -53,7 +50,9 @@ class PromptTrainer:
         prompt_model, (train, sentences) = self.prompt_model(unseen), self._examples_without(unseen)
         gram, moments = self._basis.equations(sentences, targets(train))
         specificity = _specificity_by_domain(samples)
-        good = [s for s in samples if s.related and s.subject.strength > _SURELY_GENERAL]
+        situations = [s for s in samples if s.record.condition == SITUATION]
+        good = [s for s in samples if s.related and s.record.condition != SITUATION]
+        good = [s for s in good if s.subject.strength > _SURELY_GENERAL]
 
         def without(exclude: Exclude) -> PromptModel:
             kept = list({s.subject.text: s for s in good if not exclude(s)}.values())
@@ -63,7 +62,15 @@ class PromptTrainer:
             shown = [prompt_model.image_topics(sample.frames[0].image) for sample in kept]
             rest = [[0.0] * len(SUBJECTLESS) + [specificity[s.record.domain]] for s in kept]
             more = self._basis.equations(_subjects(kept), np.hstack([shown, rest], dtype="f4"))
-            weights = self._basis.solve(gram + more[0], moments + more[1])
+            parts = [(gram, moments), more]
+            # A message about a situation may come with nearly any image, so it counts as general.
+            if told := list({s.record.question: s for s in situations if not exclude(s)}.values()):
+                passages = _joined([sample.passages for sample in told])
+                general = targets([Example("", "general", "")] * len(passages.pooled))
+                parts.append(self._basis.equations(passages, general))
+            weights = self._basis.solve(
+                *(np.sum(side, axis=0) for side in zip(*parts, strict=True))
+            )
             return replace(prompt_model, head=replace(prompt_model.head, weights=weights))
 
         return without
@@ -72,6 +79,13 @@ class PromptTrainer:
         kept = [example.text not in unseen for example in examples()]
         train = [example for example in examples() if example.text not in unseen]
         return train, SentenceEmbeddings(self._sentences.pooled[kept], self._sentences.words[kept])
+
+
+def _joined(parts: Sequence[SentenceEmbeddings]) -> SentenceEmbeddings:
+    return SentenceEmbeddings(
+        np.concatenate([part.pooled for part in parts]),
+        np.concatenate([part.words for part in parts]),
+    )
 
 
 def _subjects(samples: Sequence[Sample]) -> SentenceEmbeddings:

@@ -17,12 +17,15 @@ from mirage_guard.detector.screening import Screen
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.base import SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
+from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import IN_DOMAIN, Record, group_by_image
 from mirage_guard.images import open_images
 from mirage_guard.verdict import Label
 
 FOLDS = 8
+_NEVER_SCORED = 0.95
+"""A prompt this likely to be general is so to any prompt model, and needs no second look."""
 _SWAP_TRUST = 0.7
 """Without votes, the fraction of in-domain swaps that we take to be true mismatches."""
 
@@ -36,6 +39,8 @@ class Sample:
     passages: SentenceEmbeddings
     frames: list[Evidence]
     image_hashes: list[int]
+    states: list[Array]
+    """The second look's, one a frame, if it was taken."""
     question_fold: int = 0
     """The fold of the image that the question was really asked of."""
 
@@ -54,7 +59,12 @@ class Sample:
 
 
 def encode(
-    records: Sequence[Record], runner: Runner, prompt_model: PromptModel, progress: Progress
+    records: Sequence[Record],
+    runner: Runner,
+    prompt_model: PromptModel,
+    progress: Progress,
+    vlm: VlmRunner | None,
+    baseline: bool,
 ) -> list[Sample]:
     """Leaves out what is decided before any fitted part: blank images and empty prompts."""
     screen, finder = Screen(), SubjectFinder(runner, prompt_model.head)
@@ -70,7 +80,9 @@ def encode(
         subjects = finder.find(questions)
         asked = [pair for pair in zip(same_image, subjects, strict=True) if pair[1].text]
         pairs = [(frame, subject.text) for _, subject in asked for frame in frames]
-        evidence = iter(gather_evidence(pairs, runner, prompt_model.routing))
+        evidence = iter(gather_evidence(pairs, runner, prompt_model.routing, baseline))
+        unsure = [(f, s.text) for _, s in asked if s.p_general < _NEVER_SCORED for f in frames]
+        states = dict(zip(unsure, vlm.read_pairs(unsure), strict=True)) if vlm and unsure else {}
         hashes = [int.from_bytes(frame.picture.key[:4]) for frame in frames]
         samples += [
             Sample(
@@ -79,6 +91,7 @@ def encode(
                 runner.embed_sentences(s.passages),
                 [next(evidence) for _ in frames],
                 hashes,
+                [states[f, s.text] for f in frames if (f, s.text) in states],
             )
             for record, s in asked
         ]

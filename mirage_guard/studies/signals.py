@@ -49,9 +49,9 @@ def alignment(data: StudyData) -> Iterator[Block]:
 
 def importance(data: StudyData) -> Iterator[Block]:
     effects: dict[str, float] = defaultdict(float)
-    fusion = data.detector.scorer.calibration.fusion
     for outcome in data.outcomes:
         if outcome.local.rule:
+            fusion = data.detector.scorer.fusion_for(outcome.verdict.features)
             for name, effect in by_group(fusion.contributions(outcome.verdict.features)).items():
                 effects[name] += abs(effect)
     yield _ranked("The guard", "By how far each group of features moves the score.", effects)

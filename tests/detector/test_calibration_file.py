@@ -16,7 +16,7 @@ SHIPPED = [calibration_file.DEFAULT, calibration_file.PORTABLE]
 
 @pytest.mark.parametrize("shipped", SHIPPED)
 def test_a_calibration_is_small_and_survives_saving_whole(shipped, tmp_path):
-    assert shipped.stat().st_size < 9_000_000
+    assert shipped.stat().st_size < 12_000_000
     write_calibration(read_calibration(shipped), tmp_path / "copy")
     assert read_calibration(tmp_path / "copy").id == read_calibration(shipped).id
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]
@@ -35,7 +35,7 @@ def test_a_calibration_is_small_and_survives_saving_whole(shipped, tmp_path):
 def test_a_damaged_file_is_an_error_until_it_is_restored(damage, tmp_path, detector, drawings):
     path, data = tmp_path / "mine.safetensors", calibration_file.DEFAULT.read_bytes()
     path.write_bytes(damage(data))
-    mine, pair = Detector(calibration=path), (drawings["form"], "Who signed the form?")
+    mine, pair = Detector("fast", calibration=path), (drawings["form"], "Who signed the form?")
     with pytest.raises(CalibrationError, match="damaged"):
         mine.check(*pair)
     path.write_bytes(data)

@@ -120,7 +120,7 @@ def test_one_fitting_image_among_several_is_enough(detector, drawings):
 
 
 def test_a_larger_refusal_budget_is_stricter_and_shares_the_encoder(detector):
-    strict = Detector(max_false_refusals=0.3)
+    strict = Detector("fast", max_false_refusals=0.3)
     assert strict.scorer.rule.release > detector.scorer.rule.release
     assert strict.scorer.runner is detector.scorer.runner
 

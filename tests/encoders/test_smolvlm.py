@@ -44,8 +44,8 @@ def test_the_states_are_those_of_the_whole_model_on_its_chat_template(small_vlm,
     pixels = ours.preprocess([image], Runtime())[None]
     with torch.no_grad():
         hidden = whole(torch.tensor([ids]), pixel_values=pixels, output_hidden_states=True)
-    layers = torch.stack([hidden.hidden_states[layer][0] for layer in LAYERS])
-    expected = torch.stack([layers[:, -10:-5].mean(dim=1), layers[:, -5:].mean(dim=1)])
+    layers = torch.cat([hidden.hidden_states[layer][0] for layer in LAYERS], dim=1)
+    expected = torch.cat([layers[-10:-5], layers[-5:].mean(dim=0, keepdim=True)])
 
     (states,) = ours.read([(ours.embed_images([image])[0], TEXTS[:1])])
     np.testing.assert_allclose(states, expected, atol=2e-4, rtol=2e-3)
@@ -57,7 +57,9 @@ def test_a_text_reads_the_same_alone_as_packed_and_batched(small_vlm, drawings):
     together = model.read([(one, TEXTS), (other, TEXTS[:1])])
     pairs = [*((one, text) for text in TEXTS), (other, TEXTS[0])]
     alone = [model.read([(image, [text])])[0] for image, text in pairs]
-    np.testing.assert_allclose(together, alone, atol=2e-4, rtol=2e-3)
+    np.testing.assert_allclose(
+        np.concatenate(together), np.concatenate(alone), atol=2e-4, rtol=2e-3
+    )
     assert not np.allclose(alone[0], alone[-1], atol=1e-3)
 
 

@@ -15,6 +15,7 @@ from mirage_guard.evaluation import DataError, Record, four_conditions, read_rec
 from mirage_guard.evaluation.records import group_by_image
 from tests.evaluation.toy import COLOURS, card, row, write, write_samples
 from training import corpus
+from training.swaps import swaps
 
 CSV = (
     "image,question,options,label,domain\n"
@@ -167,15 +168,35 @@ def test_records_are_grouped_by_their_images():
 
 
 def test_training_never_calls_an_image_unrelated_to_a_question_asked_of_it(tmp_path, monkeypatch):
-    (tmp_path / "votes.csv").write_text("sample,images,vote\na0,a1,unrelated\na0,a3,unrelated\n")
+    (tmp_path / "votes.csv").write_text(
+        "sample,images,vote\nslake0,slake1,unrelated\nslake0,slake3,unrelated\n"
+    )
     monkeypatch.setattr(corpus, "_VOTES", tmp_path / "votes.csv")
     questions = ["Is it a CT?", "is it a CT?", "Is it a CT?", "Which organ?"]
     samples = [
         Record(f"{domain}{number}.png", question, domain=domain, id=f"{domain}{number}")
-        for domain in "ab"
+        for domain in ("slake", "daquar")
         for number, question in enumerate(questions)
     ]
-    swaps = corpus.with_swaps(samples, random.Random(0))[len(samples) :]
+    negatives = corpus.voted_records(samples, random.Random(0)) + swaps(samples, random.Random(0))
 
-    assert len(swaps) == 1 + 2 * len(samples)
-    assert all(("CT" in swap.question) == ("3" in swap.images[0]) for swap in swaps)
+    assert len(negatives) >= 1 + len(samples)
+    assert all(("CT" in swap.question) == ("3" in swap.images[0]) for swap in negatives)
+
+
+def test_training_swaps_within_a_domain_only_what_names_something_the_image_lacks():
+    things = [f"{a}{b}xx {b}{a}yy" for a in "abcd" for b in "efgh"]
+    questions = [
+        *(f"Where is the {thing}?" for thing in things),
+        "What colour is it?",
+        "What is this?",
+    ]
+    samples = [Record(f"{n}.png", q, domain="daquar") for n, q in enumerate(questions)]
+    samples.append(Record("scan.png", "Is it a CT?", domain="slake"))
+    conditions = {question: set() for question in questions}
+    for swap in swaps(samples, random.Random(0))[:-1]:
+        conditions[swap.question].add(swap.condition)
+
+    assert "in_domain" in conditions[questions[0]]
+    assert conditions["What colour is it?"] == {"out_of_domain"}
+    assert conditions["What is this?"] == set()

@@ -16,6 +16,7 @@ TOPICS = "Topics agree"
 OTHER_IMAGES = "Fit beside other images"
 OTHER_QUESTIONS = "Fit beside other questions"
 GOOD_PAIRS = "Like known good pairs"
+SECOND_LOOK = "The second look"
 OTHER = "Other"
 
 

@@ -21,6 +21,7 @@ _GENERAL_BELOW = -0.15
 """Low on purpose: a doubtful prompt goes on to the fusion, which has its strength as a feature."""
 _LONG = 12  # Passages. A longer prompt may be pasted context, with the request at one end.
 _CLEAR_QUESTION, _CLEAR_STATEMENT = 0.25, 0.5  # The strength that such a request needs.
+_SURELY_GENERAL = 0.8
 _PROMPT_CHARACTERS_KEPT = 4_000_000
 _SENTENCES_KEPT = 4096
 
@@ -78,6 +79,11 @@ class Subject:
     @property
     def is_general(self) -> bool:
         return self.p_general > 0.5 and not self.partial
+
+    @property
+    def is_surely_general(self) -> bool:
+        """Short of this, a general prompt may assume something slight, such as a person."""
+        return self.is_general and self.p_general > _SURELY_GENERAL
 
 
 class SubjectFinder:
