@@ -35,7 +35,7 @@ def cache(tmp_path_factory):
 def test_known_good_pairs_are_enough_and_thin_data_is_said_to_be(
     detector, samples, cache, tmp_path
 ):
-    report = calibrate(samples, tmp_path / "mine", cache=cache)
+    report = calibrate(samples, tmp_path / "mine", encoder="fast", cache=cache)
     mine = Detector(calibration=report.path)
 
     assert (
@@ -56,7 +56,7 @@ def test_known_good_pairs_are_enough_and_thin_data_is_said_to_be(
 )
 def test_a_useless_backend_ends_up_ignored(detector, samples, cache, tmp_path, backend):
     records = four_conditions(samples)
-    report = calibrate(records, tmp_path / "mine", backend=backend, cache=cache)
+    report = calibrate(records, tmp_path / "mine", encoder="fast", backend=backend, cache=cache)
     mine = Detector(calibration=report.path)
 
     with_backend = evaluate(records, detector=mine, backend=backend, cache=cache)

@@ -188,7 +188,7 @@ def test_training_swaps_within_a_domain_only_what_names_something_the_image_lack
     things = [f"{a}{b}xx {b}{a}yy" for a in "abcd" for b in "efgh"]
     questions = [
         *(f"Where is the {thing}?" for thing in things),
-        "What colour is it?",
+        "Where is the sofa?",
         "What is this?",
     ]
     samples = [Record(f"{n}.png", q, domain="daquar") for n, q in enumerate(questions)]
@@ -198,5 +198,5 @@ def test_training_swaps_within_a_domain_only_what_names_something_the_image_lack
         conditions[swap.question].add(swap.condition)
 
     assert "in_domain" in conditions[questions[0]]
-    assert conditions["What colour is it?"] == {"out_of_domain"}
+    assert conditions["Where is the sofa?"] == {"out_of_domain"}
     assert conditions["What is this?"] == set()
