@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
 from mirage_guard.encoders import checksums
 from mirage_guard.errors import EncoderError
 from mirage_guard.lazy import announce_download
+from mirage_guard.process import uninterrupted
 
 WEIGHTS = "model.safetensors"
 QUICK_TOKENIZER = "tokenizer.model"
@@ -95,7 +94,8 @@ def second_look_for(name: str) -> Preset | None:
 def download(preset: Preset) -> Path:
     """The model's folder in the Hugging Face cache. A pinned preset's files are verified."""
     if not preset.revision:
-        from huggingface_hub import snapshot_download  # slow to import
+        with uninterrupted():
+            from huggingface_hub import snapshot_download
 
         for weights in ("model*.safetensors", "pytorch_model.bin"):
             patterns = [*_OTHER_FILES, weights]
@@ -146,12 +146,19 @@ def verify_folder(folder: Path) -> str | None:
 
 
 def _cached(preset: Preset, name: str) -> Path | None:
-    # The hub's own download makes a telemetry request even for a file that it has.
-    found = try_to_load_from_cache(preset.source, name, revision=preset.revision)
-    return Path(found) if isinstance(found, str) else None
+    """By the cache's documented layout. The hub's own lookups are slow to import, or go online."""
+    with uninterrupted():
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+    model = f"models--{preset.source.replace('/', '--')}"
+    file = Path(HF_HUB_CACHE, model, "snapshots", str(preset.revision), name)
+    return file if file.is_file() else None
 
 
 def _fetch(preset: Preset, name: str, folder: Path | None = None, force: bool = False) -> Path:
+    with uninterrupted():
+        from huggingface_hub import hf_hub_download
+
     found = hf_hub_download(
         preset.source, name, revision=preset.revision, local_dir=folder, force_download=force
     )

@@ -20,21 +20,18 @@ DAMAGES = {
 @pytest.fixture(autouse=True)
 def fetched(tmp_path, monkeypatch):
     """The names of the files that the hub was asked for."""
-    cache, names = tmp_path / "hub", []
+    cache, names = tmp_path / "hub/models--some--model/snapshots" / MODEL.revision, []
 
     def fetch(source, name, *, revision, local_dir, force_download):
         file = (local_dir or cache) / name
         if force_download or not file.exists():
             names.append(name)
-            file.parent.mkdir(exist_ok=True)
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(FILES[name])
         return file
 
-    def cached(source, name, *, revision):
-        return str(cache / name) if (cache / name).exists() else None
-
-    monkeypatch.setattr(presets, "hf_hub_download", fetch)
-    monkeypatch.setattr(presets, "try_to_load_from_cache", cached)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fetch)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(checksums, "user_cache_path", lambda name: tmp_path / "ours")
     return names
 
@@ -78,7 +75,7 @@ def test_download_hashes_even_a_file_that_looks_unchanged(hashed):
 
 def test_it_loads_where_no_cache_can_be_written(tmp_path):
     (tmp_path / "ours").write_text("not a folder")
-    assert presets.download(MODEL) == tmp_path / "hub"
+    assert presets.download(MODEL).name == MODEL.revision
 
 
 def test_a_cache_without_the_quick_tokenizer_needs_no_network(fetched):
