@@ -16,7 +16,7 @@ from mirage_guard.detector.features import (
     second_look_features,
     subject_features,
 )
-from mirage_guard.detector.features.paper import gather_evidence
+from mirage_guard.detector.features.paper import Evidence, gather_evidence
 from mirage_guard.detector.frames import most_promising, refined
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import quick_prompt_model
@@ -31,6 +31,8 @@ from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.errors import CalibrationError, EncoderError
 from mirage_guard.policy import Assessment
 from mirage_guard.verdict import Label, Reason
+
+_ALL_SCORED = 10  # With more frames, scoring stops at a clear match.
 
 
 class Scorer:
@@ -113,10 +115,31 @@ class Scorer:
         return [replace(s, subject=subject) for s, subject in zip(batch, subjects, strict=True)]
 
     def _encode(self, batch: list[Scoring]) -> list[Scoring]:
-        pairs = [(frame, s.subject.text) for s in batch for frame in s.usable_frames]
-        routing = self.prompt_model.routing
-        found = iter(gather_evidence(pairs, self.runner, routing, self.needs_baseline))
-        return [replace(s, evidence={f: next(found) for f in s.usable_frames}) for s in batch]
+        few = [s for s in batch if len(s.usable_frames) <= _ALL_SCORED]
+        found = iter(self._evidence([(f, s.subject.text) for s in few for f in s.usable_frames]))
+        return [
+            replace(s, evidence={frame: next(found) for frame in s.usable_frames})
+            if len(s.usable_frames) <= _ALL_SCORED
+            else self._encode_until_clear(s)
+            for s in batch
+        ]
+
+    def _encode_until_clear(self, scoring: Scoring) -> Scoring:
+        """Stops once the frames so far pass, with no need of a second look or a probe."""
+        frames, size = scoring.usable_frames, self.runner.encoder.runtime.batch_size
+        clear = max(scoring.rule.high, self.calibration.sure_above)
+        evidence: dict[Frame, Evidence] = {}
+        scores: dict[Frame, float] = {}
+        for part in (frames[start : start + size] for start in range(0, len(frames), size)):
+            found = self._evidence([(frame, scoring.subject.text) for frame in part])
+            evidence |= (new := dict(zip(part, found, strict=True)))
+            scores |= self._fuse([replace(scoring, evidence=new)])[0].scores
+            if max(self.calibration.pooled(scores).values()) >= clear:
+                break
+        return replace(scoring, evidence=evidence)
+
+    def _evidence(self, pairs: list[tuple[Frame, str]]) -> list[Evidence]:
+        return gather_evidence(pairs, self.runner, self.prompt_model.routing, self.needs_baseline)
 
     def _fuse(self, batch: list[Scoring]) -> list[Scoring]:
         fusion, reference, fused = self.calibration.fusion, self.calibration.reference, []

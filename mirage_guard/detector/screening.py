@@ -87,7 +87,6 @@ class Screen:
         ]
 
     def _measure(self, picture: Picture, numbers: Sequence[int]) -> dict[int, _Measures]:
-        Caller().raise_if_gone()
         found = self._measured.fill(
             {(picture.key, number): number for number in numbers},
             lambda new: [*map(_measures, picture.each_frame(new))],
@@ -98,17 +97,18 @@ class Screen:
 def image_results(
     frames: Sequence[Frame], verdicts: Mapping[Frame, Verdict]
 ) -> tuple[ImageResult, ...]:
-    """Each frame's own result. Blank frames need no verdict."""
-    return tuple(
-        ImageResult(frame.index, frame.number, Label.BLANK, 0.0)
-        if frame.blankness.is_blank
-        else ImageResult(
-            frame.index, frame.number, verdicts[frame].label, verdicts[frame].p_related
-        )
-        for frame in frames
-    )
+    """Each frame's own result. One that is blank, or was not scored, needs no verdict."""
+
+    def result(frame: Frame) -> tuple[Label, float | None]:
+        if frame.blankness.is_blank:
+            return Label.BLANK, 0.0
+        verdict = verdicts.get(frame)
+        return (verdict.label, verdict.p_related) if verdict else (Label.RELATED, None)
+
+    return tuple(ImageResult(frame.index, frame.number, *result(frame)) for frame in frames)
 
 
 def _measures(frame: Image.Image) -> _Measures:
+    Caller().raise_if_gone()
     blankness = measure_blankness(frame)
     return blankness, None if blankness.is_blank else measure_legibility(frame)

@@ -53,8 +53,8 @@ def frame_captions(findings: Findings) -> list[str]:
     return [
         f"Image {result.index + 1}"
         + (f", frame {result.frame + 1}" if result.index in paged else "")
-        + f": {result.label}"
-        + (f", {result.p_related:.2f}" if findings.scoring else "")
+        + (": not scored" if result.p_related is None else f": {result.label}")
+        + (f", {result.p_related:.2f}" if findings.scoring and result.p_related is not None else "")
         for result in results
     ]
 

@@ -62,6 +62,18 @@ def test_check_many_holds_one_file_at_a_time(detector, drawings, on_encode):
     assert taken_by_then == [1, 2, 3]
 
 
+def test_many_pages_are_scored_only_until_they_clearly_pass(detector, drawings, on_encode):
+    encoded, question = [], "What is the total on this shop receipt?"
+    on_encode(encoded.extend)
+    others = pages_of(drawings["code_screenshot"], 11, first=400)
+    verdict = detector.check([drawings["receipt"].rotate(1), *others], question)
+    assert (verdict.released, len(encoded)) == (True, 1)
+    assert [image.p_related is None for image in verdict.images] == [False] + [True] * 11
+
+    verdict = detector.check(others, question)
+    assert (verdict.released, len(encoded)) == (False, 12)
+
+
 def test_an_expectation_without_letters_is_judged(detector, drawings):
     verdict = detector.check(drawings["code_screenshot"], "", expect="1099")
     assert verdict.reason is not Reason.GENERAL_PROMPT
