@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from tokenizers import Tokenizer
+from sentencepiece import SentencePieceProcessor
 
 # Stems that name an image or an attachment. They choose what is read, and decide nothing.
 IMAGE_WORD = re.compile(
@@ -17,6 +17,7 @@ IMAGE_WORD = re.compile(
     r"|图片|图像|图中|照片|截图|圖|画像|写真|添付|사진|이미지|첨부|صور|تصویر|عکس|תמונ|तस्वीर|फ़?ोटो|चित्र|ছবি"
     r"|รูป|ภาพ"
 )
+_START, _END, _UNKNOWN = 0, 2, 3
 _END_CHARACTERS = 1000
 _END_TOKENS = 44
 _MENTION_TOKENS = 20
@@ -34,22 +35,22 @@ def ends_of(text: str) -> str:
 
 class Excerpts:
     def __init__(self, folder: Path) -> None:
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # "<mask>" in a message is just text
-        self._gap: int = self._tokenizer.token_to_id("</s>")
+        # Not tokenizer.json, which takes 250 MB more.
+        model = (folder / "sentencepiece.bpe.model").read_bytes()
+        self._pieces = SentencePieceProcessor(model_proto=model)
 
     def ids(self, ends: str) -> list[int]:
         """The token ids to read, of a text from `ends_of`."""
-        encoding = self._tokenizer.encode(ends)
-        ids: list[int] = encoding.ids
+        ids = [_START, *self._encode(ends), _END]
         if len(ids) <= _MOST_TOKENS:
             return ids
-        starts = [start for start, _ in encoding.offsets]
-        middle = []
-        if word := IMAGE_WORD.search(ends, starts[_END_TOKENS - 2], starts[-_END_TOKENS]):
-            at = next(place for place, start in enumerate(starts) if start >= word.start())
+        places = (len(self._encode(ends[: word.start()])) + 2 for word in IMAGE_WORD.finditer(ends))
+        at, middle = next((at for at in places if at >= _END_TOKENS - 1), len(ids)), []
+        if at <= len(ids) - _END_TOKENS:
             first = max(at - _MENTION_TOKENS // 2, _END_TOKENS)
-            middle = [*ids[first : min(first + _MENTION_TOKENS, len(ids) - _END_TOKENS)], self._gap]
-        return [*ids[:_END_TOKENS], self._gap, *middle, *ids[-_END_TOKENS:]]
+            middle = [*ids[first : min(first + _MENTION_TOKENS, len(ids) - _END_TOKENS)], _END]
+        return [*ids[:_END_TOKENS], _END, *middle, *ids[-_END_TOKENS:]]
+
+    def _encode(self, text: str) -> list[int]:
+        """The model's vocabulary is SentencePiece's, moved up to make room for a padding token."""
+        return [piece + 1 if piece else _UNKNOWN for piece in self._pieces.encode(text)]

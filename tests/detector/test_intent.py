@@ -117,6 +117,11 @@ def excerpts():
     return Excerpts(download(INTENT))
 
 
+def test_the_ids_are_those_of_the_models_own_tokenizer(excerpts):
+    # From its tokenizer.json.
+    assert excerpts.ids("what is 图片? 🫨") == [0, 2367, 83, 6, 42863, 32, 6, 3, 2]
+
+
 def test_the_encoder_matches_the_reference_whatever_the_padding(excerpts):
     from transformers import BertModel
 
