@@ -72,10 +72,10 @@ def _load(folder: Path | None) -> IntentModel:
         from mirage_guard.encoders.loading import loading_errors
         from mirage_guard.encoders.minilm import MiniLmClassifier
         from mirage_guard.encoders.runtime import best_runtime
-        from mirage_guard.encoders.work_queue import WorkQueue
+        from mirage_guard.encoders.work_queue import shared_queue
 
-    # Its own thread, and always the CPU: a text never waits for an image.
-    queue, runtime = WorkQueue(batch_size=1), best_runtime("cpu")
+    runtime = best_runtime("cpu")  # it is too small to gain from a GPU
+    queue = shared_queue(runtime.device, runtime.batch_size)
     with loading_errors(Preset(str(folder)) if folder else INTENT):
         files = folder or download(INTENT)
         model = queue.call(lambda: MiniLmClassifier(Checkpoint(files), load_file(WEIGHTS), runtime))

@@ -17,7 +17,7 @@ from mirage_guard.encoders.runner import Encoder, Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.siglip import SiglipEncoder
 from mirage_guard.encoders.vlm_runner import VlmRunner
-from mirage_guard.encoders.work_queue import WorkQueue
+from mirage_guard.encoders.work_queue import WorkQueue, shared_queue
 from mirage_guard.errors import EncoderError, MirageGuardError, require
 from mirage_guard.process import ProcessLock, uninterrupted
 
@@ -46,8 +46,8 @@ def load_runner(name: str, device: str | None = None) -> Runner:
 
 
 def start_runner(preset: Preset, runtime: Runtime, queue: WorkQueue | None = None) -> Runner:
-    """A new copy of the encoder, loaded on the thread of `queue` or of a new one."""
-    queue = queue or WorkQueue(runtime.batch_size)
+    """A new copy of the encoder, loaded on the thread of `queue` or else of its device."""
+    queue = queue or shared_queue(runtime.device, runtime.batch_size)
     with loading_errors(preset):
         encoder = queue.call(partial(_builder(preset), runtime))
     medical = start_runner(Preset(preset.medical), runtime, queue) if preset.medical else None

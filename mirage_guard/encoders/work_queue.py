@@ -1,4 +1,4 @@
-"""The one thread on which an encoder runs. Callers take turns on it, one batch at a time.
+"""The one thread on which the models run. Callers take turns on it, one batch at a time.
 
 They then don't fight over cores or device memory, their work can share a batch, and a process
 that forks after loading is safe: OpenMP's threads are this thread's, and a child makes its own.
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -78,6 +79,12 @@ class WorkQueue:
                 self._process = os.getpid()
                 weakref.finalize(self, self._worker.tasks.put, None).atexit = False
             return self._worker
+
+
+@cache
+def shared_queue(device: torch.device, batch_size: int) -> WorkQueue:
+    """All models on a device share one: a second set of OpenMP threads slows the first down."""
+    return WorkQueue(batch_size)
 
 
 class _Worker(threading.Thread):
