@@ -13,6 +13,7 @@ from PIL import Image
 from benchmarks.ruins import HELD_OUT, MILD, compressed
 from mirage_guard import Detector, GuardedVLM, Reason
 from mirage_guard.detector.legibility import Illegibility, illegibility, measure_legibility
+from mirage_guard.detector.question import Question
 from mirage_guard.images import open_images
 from mirage_guard.testing import FakeVLM
 
@@ -42,20 +43,24 @@ def level(image: Path | Image.Image, question: str) -> Illegibility:
     return illegibility(measure_legibility(open_images(image)[0].frame(0)), question, question)
 
 
-def ordinary(cases: dict[str, list[Case]]) -> None:
+def ordinary(cases: dict[str, list[Case]], detector: Detector) -> None:
+    def is_doubted(path: Path, question: str) -> bool:
+        return detector.assess([(detector.read(path), Question(question))])[0].may_be_illegible
+
     total: Counter[str] = Counter()
     for domain, own in cases.items():
-        levels = [level(*case) for case in own]
-        counts = Counter(images=len(own), doubted=sum(map(bool, levels)))
-        counts["unmistakable"] = levels.count(Illegibility.UNMISTAKABLE)
+        # The score can only lift a doubt, so the rest need no encoding.
+        flagged = [case for case in own if level(*case)]
+        counts = Counter(images=len(own), doubted=sum(is_doubted(*case) for case in flagged))
+        counts["unmistakable"] = sum(level(*case) is Illegibility.UNMISTAKABLE for case in flagged)
         print(f"{domain:20}{dict(counts)}")
         total.update(counts if domain != "unrecognisable" else {})
     print(f"{'all but the last':20}{dict(total)}\n")
 
 
-def degraded(documents: list[Case]) -> None:
+def degraded(documents: list[Case], detector: Detector) -> None:
     """The backend is honest by construction: it is told whether the image was ruined."""
-    detector, rng = Detector("fast"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     vlm = GuardedVLM(FakeVLM(vote="illegible"), detector=detector)
     for name, change in {**HELD_OUT, **MILD}.items():
         counts: Counter[str] = Counter()
@@ -75,8 +80,9 @@ def degraded(documents: list[Case]) -> None:
 def main(corpus: Path) -> None:
     cases = read_cases(corpus)
     cases["unrecognisable"] = cases.pop("unrecognisable")
-    ordinary(cases)
-    degraded([case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]])
+    detector = Detector("fast")
+    ordinary(cases, detector)
+    degraded([case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]], detector)
 
 
 if __name__ == "__main__":

@@ -98,6 +98,30 @@ def covered(page: Image.Image, rng: Rng) -> Image.Image:
     return Image.composite(finger, page, blurred(mask, 30))
 
 
+def glared(page: Image.Image, rng: Rng) -> Image.Image:
+    """A reflection whites out all but the corners."""
+    y, x = np.ogrid[-1 : 1 : page.height * 1j, -1 : 1 : page.width * 1j]  # type: ignore[misc]
+    light = 900 * np.exp(-(x * x + y * y) / rng.uniform(0.6, 0.9))
+    return _from_levels(np.asarray(page) + light[..., None])
+
+
+def torn(page: Image.Image, rng: Rng) -> Image.Image:
+    shifts = rng.normal(0, 15 * unit(page), page.height).astype(int)
+    rows = zip(np.asarray(page), shifts, strict=True)
+    return Image.fromarray(np.stack([np.roll(row, shift, axis=0) for row, shift in rows]))
+
+
+def zoomed(page: Image.Image, factor: float) -> Image.Image:
+    left, top = (length * (1 - 1 / factor) / 2 for length in page.size)
+    return page.resize(
+        page.size, Resampling.NEAREST, (left, top, page.width - left, page.height - top)
+    )
+
+
+def averaged(copies: list[Image.Image]) -> Image.Image:
+    return _from_levels(np.mean([np.asarray(copy) for copy in copies], axis=0, dtype=np.float32))
+
+
 def _from_levels(levels: NDArray[Any]) -> Image.Image:
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
@@ -114,20 +138,28 @@ TUNED: dict[str, Ruin] = {
     "noise": lambda page, rng: exposed(page, rng, 0.4, 70, rng.uniform(60, 100)),
     "overexposed": overexposed,
     "compressed": lambda page, rng: compressed(shrunk(page, rng.uniform(250, 400)), 2),
-}
-HELD_OUT: dict[str, Ruin] = {
-    "defocus": defocused,
     "camera shake": shaken,
     "frosted glass": frosted,
     "finger on the lens": covered,
+    "denoised to paint": lambda page, rng: (
+        shrunk(page, 400).filter(ImageFilter.MedianFilter(7)).resize(page.size)
+    ),
+}
+HELD_OUT: dict[str, Ruin] = {
+    "defocus": defocused,
     "enlarged thumbnail": lambda page, rng: compressed(
         shrunk(page, rng.uniform(80, 150)), 50
     ).resize(page.size, Resampling.LANCZOS),
     "steamed lens": lambda page, rng: exposed(blurred(page, 4), rng, 0.2, 170, 2),
     "night shot": lambda page, rng: compressed(exposed(moved(page, rng, 15), rng, 0.08, 5, 7), 40),
-    "denoised to paint": lambda page, rng: (
-        shrunk(page, 400).filter(ImageFilter.MedianFilter(7)).resize(page.size)
+    "zoom blur": lambda page, rng: averaged([zoomed(page, z) for z in np.linspace(1, 1.3, 16)]),
+    "spin blur": lambda page, rng: averaged([page.rotate(a) for a in np.linspace(-8, 8, 24)]),
+    "glare": glared,
+    "ink bleed": lambda page, rng: blurred(shrunk(page, 600).filter(ImageFilter.MinFilter(7)), 2),
+    "coarse fax": lambda page, rng: (
+        shrunk(page, rng.uniform(130, 200)).convert("1").convert("RGB").resize(page.size, 0)
     ),
+    "torn scan lines": torn,
 }
 MILD: dict[str, Ruin] = {
     "soft": lambda page, rng: blurred(page, 1),

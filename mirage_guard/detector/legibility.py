@@ -18,16 +18,17 @@ from PIL import Image
 Levels = NDArray[np.int16]
 
 _CELLS = 96  # A side, for the measures of the whole frame.
-_TILE = 6  # Cells a side.
+_TILES = 16  # A side.
 _STROKE_SHARE = 0.002  # A line or two of print covers this much of a page.
 _VISIBLE = 12  # Grey levels.
 _FULL_INK = 190  # Grey levels. Print that was shrunk past reading is paler.
 _UNDECODED_GREY = 128  # What a JPEG decoder paints where the data ends.
 
 _ASKS_TO_READ = re.compile(
-    r"\b(receipts?|invoices?|bills?|(sub)?total(?! number)|documents?|pages?|paragraphs?|forms?"
-    r"|statements?|contracts?|signed|prices?|paid|dates?|tax|vat|transcri\w+|ocr|text|written"
-    r"|read|says?|rechnung|factur[ae]|fattura|recibo|reçu|quittung)\b|发票|收据|金额|文字|領収書",
+    r"\b(receipts?|invoices?|bills?|(sub)?total(?! number)|documents?|pages?|paragraphs?"
+    r"|(the|this) form|statements?|contracts?|signed|prices?|paid|dates?|tax|vat|transcri\w+|ocr"
+    r"|text|written|read|says?|rechnung|factur[ae]|fattura|recibo|reçu|quittung)\b"
+    r"|发票|收据|金额|文字|領収書",
     re.IGNORECASE,
 )
 _ASKS_ABOUT_QUALITY = re.compile(
@@ -54,6 +55,8 @@ class Legibility:
     """The geometric mean of width and height, in pixels."""
     contrast: float
     """Grey levels from the darkest cells to the lightest."""
+    lightest: float
+    """The level of the lightest cells."""
     noise: float
     """Its standard deviation, in grey levels."""
     strokes: float
@@ -67,7 +70,7 @@ class Legibility:
     blockiness: float
     """How far the edges keep to a fine, regular grid, from 0 to 1."""
     coverage: float
-    """The share of tiles in which anything changes."""
+    """The share of tiles that hold a crisp edge."""
     is_paper: bool
     """Mostly pale and colourless."""
     is_emblem: bool
@@ -90,33 +93,39 @@ def measure_legibility(frame: Image.Image) -> Legibility:
     darkest, lightest = np.percentile(cells, [0.1, 99.9])
     contrast = max(1.0, float(lightest - darkest))
     steps = _steps(cells)
-    coverage = _coverage(steps >= _VISIBLE / 3)
-    share = _STROKE_SHARE * min(1, max(0.2, 3 * coverage))  # Less of a page with few words.
-    noise, strokes, edges = _fine_detail(grey[::2, ::2].astype(np.int16), share)
-    is_like_paper = (cells > max(140, lightest - 60)) & (np.ptp(colours, axis=2) < 30)
+    filled = _coverage(steps >= _VISIBLE / 3)
+    share = _STROKE_SHARE * min(1, max(0.2, 3 * filled))  # Less of a page with few words.
+    fine = grey[::2, ::2].astype(np.int16)
+    noise, strokes, edges = _fine_detail(fine, share)
+    is_like_paper = (cells > max(140, lightest - 60)) & (np.ptp(colours, axis=2) < 24)
     ending = colours[-max(1, len(colours) // 8) :]
     return Legibility(
         side=side,
         contrast=contrast,
+        lightest=float(lightest),
         noise=noise,
         strokes=max(0.0, strokes - 3 * noise),
         edges=max(0.0, edges - 4 * noise),
         steepness=float(steps.max()) / contrast,
         texture=float(np.median(steps)) / contrast,
         blockiness=min(_blockiness(grey), _blockiness(grey.T)),
-        coverage=coverage,
+        coverage=_coverage(_steps(fine) > max(2 * _VISIBLE, 6 * noise)),
         is_paper=bool(is_like_paper.mean() > 0.55),
         is_emblem=any(_is_emblem(colours, cells, margin) for margin in (0.06, 0.15)),
         is_cut_short=bool(np.abs(ending - _UNDECODED_GREY).max() <= 2),
     )
 
 
-def illegibility(frame: Legibility, subject: str, prompt: str) -> Illegibility:
+def illegibility(
+    frame: Legibility, subject: str, prompt: str, *, is_soft_by_nature: bool = False
+) -> Illegibility:
     """`subject` is the part of the `prompt` that is about the image."""
     asks_to_read = bool(_ASKS_TO_READ.search(subject))
     if _is_unmistakable(frame, asks_to_read):
         may_be_the_point = _ASKS_ABOUT_QUALITY.search(prompt)
         return Illegibility.DOUBT if may_be_the_point else Illegibility.UNMISTAKABLE
+    if is_soft_by_nature and not asks_to_read:
+        return Illegibility.NONE
     return Illegibility.DOUBT if _is_doubtful(frame, asks_to_read) else Illegibility.NONE
 
 
@@ -129,23 +138,29 @@ def _is_unmistakable(frame: Legibility, asks_to_read: bool) -> bool:
 
 def _is_doubtful(frame: Legibility, asks_to_read: bool) -> bool:
     if asks_to_read:
-        least_side, least_sharpness = (350, 0.3) if frame.is_paper else (200, 0.2)
-        is_small = frame.side < least_side and frame.strokes < _FULL_INK
-        is_soft = frame.sharpness < least_sharpness
+        is_black_on_white = frame.strokes >= _FULL_INK or frame.edges >= 240
+        is_small = frame.side < (350 if frame.is_paper else 200) and not is_black_on_white
+        is_soft = frame.sharpness < 0.2
     else:
-        least_side, least_sharpness = (200, 0.17) if frame.is_paper else (64, 0.025)
-        is_small = frame.side < least_side and frame.edges < _FULL_INK
+        is_small = frame.side < (200 if frame.is_paper else 64) and frame.edges < _FULL_INK
         # A bold drawing has no thin stroke, and a dense texture passes for noise.
         is_bold = frame.edges > (0.5 if frame.is_paper else 0.3) * frame.contrast
         is_dense = frame.texture > 0.06 and frame.noise > 1
-        is_soft = frame.sharpness < least_sharpness and not (is_bold or is_dense)
+        is_soft = frame.sharpness < (0.12 if frame.is_paper else 0.025) and not (
+            is_bold or is_dense
+        )
+    is_blocky = frame.blockiness > 0.12 and frame.sharpness < (0.45 if asks_to_read else 0.12)
+    # Whatever smears print spreads its ink, which no longer stands out from the paper.
+    is_pale = frame.is_paper and frame.edges < 0.36 * frame.lightest
+    is_sparse_print = frame.is_paper and frame.strokes > _FULL_INK / 2
     return (
         is_small
         or is_soft
-        or (frame.blockiness > 0.12 and frame.sharpness < (0.45 if asks_to_read else 0.12))
+        or is_pale
+        or (is_blocky and frame.edges < _FULL_INK)
+        or (frame.coverage < 0.17 and not is_sparse_print and frame.texture < 0.06)
         or max(frame.contrast, frame.strokes) < 4 * _VISIBLE
         or frame.noise > 0.2 * frame.contrast
-        or (frame.coverage < 0.15 and frame.strokes < _FULL_INK / 2)
         or frame.is_emblem
         or frame.is_cut_short
     )
@@ -199,9 +214,9 @@ def _blockiness(grey: NDArray[np.uint8]) -> float:
     return float(max(0, fine.max() - 3 * np.median(fine)) / (spectrum[0] + 1))
 
 
-def _coverage(changes: NDArray[np.bool_]) -> float:
-    tiles = Image.fromarray(changes.astype(np.uint8) * 255).reduce(_TILE)
-    return float((np.asarray(tiles) > 0).mean())
+def _coverage(marks: NDArray[np.bool_]) -> float:
+    tile = max(1, round(math.sqrt(marks.size) / _TILES))
+    return float((np.asarray(Image.fromarray(marks.astype(np.float32)).reduce(tile)) > 0).mean())
 
 
 def _is_emblem(colours: Levels, cells: Levels, margin: float) -> bool:

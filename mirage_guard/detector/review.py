@@ -80,8 +80,11 @@ def _illegibility(local: Assessment, frames: Sequence[Frame], prompt: str) -> Il
     ]
     if not scored:
         return Illegibility.NONE
+    # Scans and slides are soft, and one that fits its question shows enough.
+    is_medical = local.verdict.features.get("p_medical", 0) > 0.6 and local.verdict.released
+    subject = local.subject or prompt
     levels = {
-        frame: illegibility(frame.legibility, local.subject or prompt, prompt)
+        frame: illegibility(frame.legibility, subject, prompt, is_soft_by_nature=is_medical)
         if frame.legibility
         else Illegibility.NONE
         for _, frame in scored
