@@ -37,6 +37,8 @@ def assess(request: Request, detector: Detector) -> Assessment:
             other = judge(Question(context))
             if is_general or not other.verdict.released:
                 local = replace(other, stand_in=context)
+    if local.may_be_illegible and not detector.heeds_votes:
+        local = replace(local, may_be_illegible=False)
     doubt = _doubt(request, local, detector)
     # Choosing what to judge, and any text that lost, count as finding the subject.
     rest = time.perf_counter() - started - local.verdict.timings["total"]
@@ -74,7 +76,7 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
     if failures and all(isinstance(image, Unseen) for image in failures):
         return Doubt.OPEN
     if verdict.reason is Reason.ILLEGIBLE_IMAGE:
-        return Doubt.OPEN
+        return Doubt.OPEN if local.may_be_illegible else None
     if verdict.label is Label.BLANK:
         is_open = _may_do_without_image(request, verdict, detector) and detector.heeds_votes
         return Doubt.OPEN if is_open else None

@@ -13,6 +13,7 @@ from mirage_guard.providers.notes import BLANK_NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.servers import serving
+from tests.providers.test_files import FILES, attached
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES
 
 pytestmark = pytest.mark.slow
@@ -133,3 +134,10 @@ def test_an_answer_without_the_image_is_withheld(provider, gateway, api):
     provider.requests.clear()
     assert ask(gateway, api, api.user(INVOICE, QUESTION), stream=api is CHAT, **more)[0] == REFUSAL
     assert provider.questions == []
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES, MESSAGES], ids=wire.name)
+@pytest.mark.parametrize("name", ["pdf", "blank pdf", "encrypted pdf"])
+def test_a_pdf_is_judged(provider, gateway, api, name):
+    answer, _ = ask(gateway, api, api.user(attached(api, *FILES[name][:2]), QUESTION))
+    assert answer == (provider.answer if name == "pdf" else REFUSAL)
