@@ -64,7 +64,7 @@ class VideoReader(Reader):
             if stream is None and not file.streams.audio:
                 raise UnusableImage("The video is damaged: it has no track.", "undecodable")
             if stream is not None:
-                limits.check_size(stream.width, stream.height)
+                limits.check_size(stream.codec_context.width, stream.codec_context.height)
             self._start, self.seconds = _span(file, stream or file.streams.audio[0])
             self.positions = range(SAMPLED_FRAMES if stream is not None else 1)
 

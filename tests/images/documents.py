@@ -78,7 +78,7 @@ def video(frames, *, container="mp4", codec="libx264", rate=8, loudness=None, ke
     with av.open(buffer, "w", container, options=options) as file:
         if frames:
             stream = file.add_stream(codec, Fraction(rate), FASTEST.get(codec, {}))
-            stream.width, stream.height = frames[0].size
+            stream.codec_context.width, stream.codec_context.height = frames[0].size
             stream.codec_context.gop_size = keys
         if loudness is not None:
             sound = file.add_stream("libopus" if container == "webm" else "aac", 48000)

@@ -85,6 +85,7 @@ SHAPES = {
     "undeclared file": lambda t, d: attached(CHAT, "application/octet-stream", d),
     "image_url": lambda t, d: CHAT.url(url(t, d)),
     "bare image_url": lambda t, d: CHAT.url(b64(d)),
+    "with a caption": lambda t, d: CHAT.url(url(t, d)) | {"text": "A caption"},
     "untyped": lambda t, d: {"image_url": b64(d)},
     "untyped image": lambda t, d: {"image": b64(d)},
     "langchain": lambda t, d: {"type": "image", "base64": b64(d), "mime_type": t},

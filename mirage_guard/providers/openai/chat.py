@@ -41,7 +41,7 @@ _SOURCES = (
     *("file_data", "image", "video", "base64", "data"),
 )
 _MEDIA_TYPES = ("format", "mime_type", "media_type")
-_NO_SOURCE = ("type", "detail", "filename", *_MEDIA_TYPES)
+_NO_SOURCE = ("type", "text", "detail", "filename", *_MEDIA_TYPES)
 PDF_NAME = "document.pdf"  # OpenAI requires one. The real name may be private.
 VOTE_FORMAT = {"name": "vote", "schema": VOTE_SCHEMA, "strict": True}
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
@@ -73,13 +73,11 @@ def read_parts(content: object) -> list[Content]:
 
 def _read(part: Json) -> Content:
     kind = as_text(part.get("type")) or " ".join(part)  # vLLM lets a part go without its type.
-    if text := as_text(part.get("text") or part.get("refusal")):
-        return text
     if "audio" in kind:
         return Attachment("sound")
     is_image = "image" in kind or kind == "computer_screenshot"
     if not (is_image or _FILE.search(kind) or carries_image(part)):
-        return ""
+        return as_text(part.get("text") or part.get("refusal"))
     fields = dict(leaves(part))
     source = _first(fields, _SOURCES)
     has_other_source = any(value for name, value in fields.items() if name not in _NO_SOURCE)
