@@ -82,6 +82,11 @@ def test_a_route_that_cannot_be_guarded_raises(provider, guarded, api, call):
 
 @pytest.mark.parametrize(("api", "connect"), WEBSOCKETS.values(), ids=WEBSOCKETS)
 def test_a_websocket_raises(provider, guarded, api, connect):
+    if connect is WEBSOCKETS["interactions"][1] and not hasattr(
+        guarded(api, is_async=True).interactions, "connect"
+    ):
+        pytest.skip("This google-genai has no such route.")
+
     async def main():
         async with guarded(api, is_async=True) as client, connect(client):
             pass
