@@ -100,7 +100,7 @@ def covered(page: Image.Image, rng: Rng) -> Image.Image:
 
 def glared(page: Image.Image, rng: Rng) -> Image.Image:
     """A reflection whites out all but the corners."""
-    y, x = np.ogrid[-1 : 1 : page.height * 1j, -1 : 1 : page.width * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : page.height * 1j, -1 : 1 : page.width * 1j]
     light = 900 * np.exp(-(x * x + y * y) / rng.uniform(0.6, 0.9))
     return _from_levels(np.asarray(page) + light[..., None])
 
@@ -119,7 +119,9 @@ def zoomed(page: Image.Image, factor: float) -> Image.Image:
 
 
 def averaged(copies: list[Image.Image]) -> Image.Image:
-    return _from_levels(np.mean([np.asarray(copy) for copy in copies], axis=0, dtype=np.float32))
+    return _from_levels(
+        np.stack([np.asarray(c) for c in copies]).sum(axis=0, dtype=np.uint16) / len(copies)
+    )
 
 
 def _from_levels(levels: NDArray[Any]) -> Image.Image:
