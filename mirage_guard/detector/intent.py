@@ -15,10 +15,10 @@ WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
 # One for each output of the model, in order. `python -m training.intent` prints what they give.
 THRESHOLDS = {
     "may_need_image": 0.5,
-    "needs_image": 0.9,
-    "may_retry": 0.2,
-    "retries": 0.95,
-    "asks_content": 0.8,
+    "needs_image": 0.97,
+    "may_retry": 0.1,
+    "retries": 0.97,
+    "asks_content": 0.9,
 }
 _CACHED_TEXTS = 256
 

@@ -12,7 +12,7 @@ from rich.table import Table
 from safetensors.torch import save_file
 
 from mirage_guard.detector.excerpt import Excerpts, ends_of
-from mirage_guard.detector.intent import THRESHOLDS, WEIGHTS, load_intent_model
+from mirage_guard.detector.intent import THRESHOLDS, WEIGHTS, Intent, load_intent_model
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.presets import INTENT, download
 from mirage_guard.encoders.runtime import best_runtime
@@ -21,7 +21,7 @@ from training.intent.sources import Lines, read_lines
 from training.intent.tuning import tune
 
 
-def main(corpus: Path, examples: int = 40_000) -> None:
+def main(corpus: Path, examples: int = 36_000) -> None:
     train, held_out = read_lines(corpus)
     folder = download(INTENT)
     excerpts, composed = Excerpts(folder), list(compose(train, examples, seed=0))
@@ -33,7 +33,8 @@ def main(corpus: Path, examples: int = 40_000) -> None:
 
 def report(held_out: Lines) -> None:
     """How often each flag is raised on each recipe, from lines that were not trained on."""
-    model, intents = load_intent_model(), defaultdict(dict)
+    model = load_intent_model()
+    intents: dict[str, dict[str, Intent]] = defaultdict(dict)
     for example in compose(held_out, 2500, seed=1):
         intents[example.recipe][example.text] = model.read(example.text)
     table = Table("recipe", "texts", *THRESHOLDS)

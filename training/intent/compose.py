@@ -30,18 +30,20 @@ RETRY: Target = (0, 0, 1, 1, 0)  # "Try again."
 INSIST: Target = (1, nan, 1, 1, nan)  # a retry that speaks of the image
 VAGUE: Target = (nan, 0, 1, 0, 0)  # "Are you sure?"
 TEXT: Target = (0, 0, 0, 0, 0)
+MIXED: Target = (0, 0, nan, 0, 0)  # needs no image, and is not a plain retry
 
 # A recipe is its share, its target, and the kinds of line that it joins. "~" joins them in any
-# order, and "?" marks one that is used half of the time.
+# order, "/" picks one kind, and "?" marks one that is used half of the time.
 _RECIPES: list[tuple[float, Target, str]] = [
     (8, NAMED, "named"),
     (2.5, NAMED, "opener named format?"),
     (1.5, NAMED, "~ context named"),
-    (1, NAMED, "context named context"),
+    (1, NAMED, "context names_image context"),
+    (0.7, TEXT, "context text/look_alike context"),
     (1, NAMED, "~ material names_image"),
     (0.4, NAMED, "text names_image"),
     (0.5, NAMED, "push named"),
-    (2, (1, 1, 1, 1, nan), "~ marker implied/on_paste/named/topic_prompt"),
+    (2.5, (1, 1, 1, 1, nan), "~ marker implied/on_paste/named/topic_prompt"),
     (0.5, ABOUT, "opener? marker"),
     (0.4, ABOUT, "~ context marker implied/on_paste"),
     (6, IMPLIED, "implied"),
@@ -50,7 +52,7 @@ _RECIPES: list[tuple[float, Target, str]] = [
     (4, VISUAL, "topic_prompt"),
     (1.5, NAMED, "named_prompt"),
     (2.5, VISUAL, "question"),
-    (1, (1, nan, 1, nan, nan), "figure_question"),
+    (1, ABOUT, "figure_question"),
     (1.5, ABOUT, "general_prompt"),
     (4, DOUBTFUL, "doubtful"),
     (0.4, DOUBTFUL, "opener doubtful"),
@@ -59,8 +61,10 @@ _RECIPES: list[tuple[float, Target, str]] = [
     (0.5, RETRY, "retry retry"),
     (1.5, INSIST, "push? insist"),
     (0.7, INSIST, "~ retry implied/insist"),
-    (1.8, VAGUE, "vague"),
-    (16, TEXT, "text"),
+    (2.5, VAGUE, "vague"),
+    (19, TEXT, "text"),
+    (6, TEXT, "on_topic"),
+    (1, TEXT, "opener/dismiss on_topic format?"),
     (13, TEXT, "look_alike"),
     (9, TEXT, "moving_on"),
     (4, TEXT, "opener text/look_alike format?"),
@@ -74,6 +78,8 @@ _RECIPES: list[tuple[float, Target, str]] = [
     (1.5, TEXT, "material on_paste"),
     (1.5, TEXT, "~ material text"),
     (0.5, TEXT, "material"),
+    (3, MIXED, "boilerplate"),
+    (1, MIXED, "retry text/look_alike"),
 ]
 _CHOICE = re.compile(r"\{([^{}]*\|[^{}]*)\}")
 _CODE = [inspect.getsource(module) for module in (argparse, calendar, heapq, statistics)]
@@ -120,7 +126,7 @@ def _part(lines: Lines, kind: str, language: str, rng: random.Random) -> str:
     line = rng.choices(options, [(1 + option.count("|")) ** 0.5 for option in options])[0]
     while choice := _CHOICE.search(line):
         line = line[: choice.start()] + rng.choice(choice[1].split("|")) + line[choice.end() :]
-    return line
+    return re.sub("§", lambda _: _part(lines, "topic", language, rng), line)
 
 
 def _material(lines: Lines, language: str, rng: random.Random) -> str:

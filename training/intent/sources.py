@@ -1,7 +1,17 @@
 """The lines that examples are composed from, by language and kind.
 
 A file in `texts/` is named for its language. "[kind]" starts a section, a line is one text, "\\n"
-is a line break, and "{a|b}" is either a or b. `compose.py` says what each kind means.
+is a line break, "{a|b}" is either a or b, and "§" is any `topic`. The kinds:
+
+    named, implied      asks what an image shows, and names the image or doesn't
+    doubtful            about an image, but a blank answers it or help can be given without it
+    retry, vague        pushes after a refusal, plainly or perhaps
+    moving_on           thanks, small talk, emergencies, an agent's tasks
+    text, on_topic      needs no image
+    look_alike          needs none, but speaks of images or points at something
+    paste, on_paste     pasted material, and a request about it
+    marker              a file path, link or placeholder where an image should be
+    opener, push, dismiss, format      words that go before or after a request
 """
 
 from __future__ import annotations
@@ -22,9 +32,10 @@ Lines = dict[str, dict[str, list[str]]]
 _TEXTS = Path(__file__).with_name("texts")
 _PROMPTS = Path(mirage_guard.__file__).with_name("data") / "prompts"
 _HELD_OUT_ONE_IN = 8
-_NEVER_HELD_OUT = {"opener", "format", "push", "dismiss", "marker"}  # too few to spare
+_NEVER_HELD_OUT = {"opener", "format", "push", "dismiss", "marker", "topic"}  # too few to spare
 # In the other domains, many questions read as general knowledge unless they name their figure.
 _ALWAYS_VISUAL = {"commvqa", "daquar", "mllm_bench", "stvqa", "vqa_med_2019", "vqa_rad"}
+_UNUSED = {MEASURE_ONLY, "multichartqa", "pathvqa"}  # the last two repeat a few templates
 _NAMES_A_FIGURE = re.compile(r"\b(?:diagram|figure|graph|chart|bars?|shown)\b|<image")
 _POINTS = re.compile(r"\b(?:this|these|here)\b")
 
@@ -68,11 +79,11 @@ def _prompts() -> Iterator[tuple[str, str, str]]:
 
 def _questions(corpus: Path) -> Iterator[tuple[str, str, str]]:
     for sample in read_samples(corpus, "train"):
+        if sample.domain in _UNUSED:
+            continue
         text = sample.question.lower()
         visual = sample.domain in _ALWAYS_VISUAL and len(text.split()) > 3
-        if sample.domain == MEASURE_ONLY:
-            continue
-        if _NAMES_A_FIGURE.search(text) and sample.domain != "pathvqa":
+        if _NAMES_A_FIGURE.search(text):
             yield "figure_question", sample.lang or "en", sample.question
-        elif visual or (IMAGE_WORD.search(text) and sample.domain != "pathvqa"):
+        elif visual or IMAGE_WORD.search(text):
             yield "question", sample.lang or "en", sample.question
