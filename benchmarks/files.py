@@ -54,7 +54,7 @@ def long_video(path: Path, scene: bytes, minutes: int) -> Path:
 
 def compare(makers: dict[str, Callable[[], object]], rounds: int) -> None:
     """Median CPU time of a check, on files that no cache has seen. Round one only warms up."""
-    detector, seconds = Detector().load(), defaultdict(list)
+    detector, seconds = Detector("fast").load(), defaultdict(list)
     for _ in range(rounds + 1):
         for name, make in makers.items():
             source, started = make(), time.process_time()

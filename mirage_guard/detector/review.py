@@ -18,7 +18,6 @@ from mirage_guard.policy import Assessment
 from mirage_guard.verdict import Label, Reason
 
 _ENOUGH_OVERLAP = 0.6  # Two terms of three, but not one of two.
-_SECONDS_A_FRAME = 10  # With frames further apart, a whole scene may lie between two.
 TEXT_MATCH = "The PDF's text holds the question's terms."
 _ABOUT_SIGHT = re.compile(
     r"\b(colou?rs?|see|seen|visible|visual\w*|looks?|wear\w*|holding|shown?|shows|appears?|screen"
@@ -99,14 +98,14 @@ def _gap(frames: Sequence[Frame], prompt: str, may_be_refused: bool) -> str:
     """What a provider gets of one file that we did not look at, as a sentence; or nothing."""
     reader = frames[0].picture.reader
     if isinstance(reader, PdfReader):
-        if frames[0].has_unread_pages:
+        if frames[0].is_sample:
             pages = ", ".join(str(frame.number + 1) for frame in frames)
             return f"Of the PDF's {len(reader.positions):,} pages, these were seen: {pages}."
         if may_be_refused and not all(reader.is_drawn_in_full(f.number) for f in frames):
             return "Part of the PDF could not be drawn here."
     elif isinstance(reader, VideoReader):
         is_blank = all(frame.blankness.is_blank for frame in frames)
-        if not is_blank and reader.seconds > _SECONDS_A_FRAME * len(frames):
+        if not is_blank and frames[0].is_sample:
             return f"{len(frames)} frames of the video's {reader.seconds:,.0f} seconds were seen."
         may_be_heard = _ABOUT_SOUND.search(prompt) or not _ABOUT_SIGHT.search(prompt)
         if may_be_refused and may_be_heard and reader.has_sound():

@@ -107,6 +107,8 @@ class Scorer:
         return not (subject.is_surely_general if self.vlm else subject.is_general)
 
     def _is_unsure(self, scoring: Scoring) -> bool:
+        if any(frame.is_sample for frame in scoring.usable_frames):
+            return False  # No score could refuse it.
         scores, is_general = scoring.scores, scoring.subject.is_general
         return bool(scores) and self.calibration.needs_second_look(scores, is_general)
 

@@ -13,12 +13,14 @@ from mirage_guard.detector.legibility import Legibility, measure_legibility
 from mirage_guard.detector.pages import PageRanking, rank_pages
 from mirage_guard.images import Loaded, Picture
 from mirage_guard.images.pdf import PdfReader
+from mirage_guard.images.video import VideoReader
 from mirage_guard.process import Caller
 from mirage_guard.verdict import ImageResult, Label, Verdict
 
 _PAGES_IN_FULL = 10  # A PDF with more, empty ones aside, is only sampled.
 _SAMPLED_PAGES = 3
 _MAX_BLANK_PAGES = 24  # Passed over on the way to pages with content.
+_SECONDS_A_FRAME = 10  # With frames further apart, a whole scene may lie between two.
 
 _Measures = tuple[Blankness, Legibility | None]
 
@@ -33,8 +35,8 @@ class Frame:
     blankness: Blankness
     legibility: Legibility | None = field(default=None, compare=False)
     """None if it is blank, or a page whose text layer vouches for it."""
-    has_unread_pages: bool = False
-    """Its PDF has other pages, which were not looked at."""
+    is_sample: bool = False
+    """Its PDF has other pages, or its video other scenes, which were not looked at."""
 
     @property
     def key(self) -> tuple[bytes, int]:
@@ -64,7 +66,9 @@ class Screen:
                 frames += self._pages(picture, picture.reader, index, question)
             else:
                 measured = self._measure(picture, range(picture.frame_count))
-                frames += [Frame(picture, index, n, *found) for n, found in measured.items()]
+                seconds = picture.reader.seconds if isinstance(picture.reader, VideoReader) else 0
+                is_sample = seconds > _SECONDS_A_FRAME * len(measured)
+                frames += [Frame(picture, index, n, *m, is_sample) for n, m in measured.items()]
         return frames
 
     def _pages(self, picture: Picture, reader: PdfReader, index: int, question: str) -> list[Frame]:
