@@ -22,9 +22,9 @@ _FILE_NAMES = re.compile(
 )
 
 
-def assess(request: Request, detector: Detector) -> Assessment:
+def assess(request: Request, detector: Detector, first_look_only: bool = False) -> Assessment:
     def judge(question: Question) -> Assessment:
-        return detector.assess([(request.images, question)])[0]
+        return detector.assess([(request.images, question)], first_look_only=first_look_only)[0]
 
     question, started = request.question, time.perf_counter()
     context = "" if question.expect else request.retried or request.instructions
@@ -35,8 +35,10 @@ def assess(request: Request, detector: Detector) -> Assessment:
         is_general = local.verdict.reason is Reason.GENERAL_PROMPT
         if context and (is_general or (_is_vague_match(local) and not request.retried)):
             other = judge(Question(context))
+            is_provisional = local.is_provisional or other.is_provisional
             if is_general or not other.verdict.released:
                 local = replace(other, stand_in=context)
+            local = replace(local, is_provisional=is_provisional)
     if local.may_be_illegible and not detector.heeds_votes:
         local = replace(local, may_be_illegible=False)
     doubt = _doubt(request, local, detector)

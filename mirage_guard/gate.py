@@ -48,10 +48,15 @@ class Gate:
             verdict = request
         else:
             request = self._as_judged(request)
-            local = yield from self._assess(request)
-            if self._may_go_early(local, endpoint):
+            may_go_early = self._may_go_early(endpoint)
+            local = yield from self._assess(request, first_look_only=may_go_early)
+            if may_go_early and self._is_worth_sending_early(local, endpoint):
                 early = yield from flow.start(send(local.verdict, True))
             try:
+                if local.is_provisional:  # The first look is cached, so only the second costs.
+                    spent = {k: v for k, v in local.verdict.timings.items() if k != "total"}
+                    local = yield from self._assess(replace(request, load_seconds=0.0))
+                    local = replace(local, verdict=local.verdict.timed(**spent))
                 _, verdict = yield from self._settle(request, local, endpoint)
             except BaseException:
                 speculation.discard(early)
@@ -121,23 +126,22 @@ class Gate:
         never_probes = self.config.self_assessment == "never"
         return replace(request, is_blank_final=True) if never_probes else request
 
-    def _assess(self, request: Request) -> Flow[Assessment]:
+    def _assess(self, request: Request, *, first_look_only: bool = False) -> Flow[Assessment]:
+        arguments = request, self.config.detector, first_look_only
         try:
-            return (
-                yield from self.with_models(assess, request, self.config.detector, is_slow=True)
-            )
+            return (yield from self.with_models(assess, *arguments, is_slow=True))
         except Exception as error:
             return Assessment(self.failed(error))
 
-    def _may_go_early(self, local: Assessment, endpoint: Endpoint) -> bool:
+    def _may_go_early(self, endpoint: Endpoint) -> bool:
+        is_allowed = self.config.self_assessment in ("auto", "always")
+        return is_allowed and not (endpoint.has_effects or self.config.detector.is_fake)
+
+    def _is_worth_sending_early(self, local: Assessment, endpoint: Endpoint) -> bool:
         """Whether there is more to wait for, and the request will most likely be released."""
-        mode = self.config.self_assessment
-        if mode not in ("auto", "always") or endpoint.has_effects or self.config.detector.is_fake:
-            return False
-        leans_to_release = local.verdict.released and not self._drops_images(
-            local.verdict, endpoint
-        )
-        return leans_to_release and policy.wants_probe(local, mode)
+        has_more = local.is_provisional or policy.wants_probe(local, self.config.self_assessment)
+        is_dropped = self._drops_images(local.verdict, endpoint)
+        return has_more and local.verdict.released and not is_dropped
 
     def _settle(
         self, request: Request, local: Assessment, endpoint: Endpoint

@@ -100,6 +100,8 @@ class Assessment:
     """The text that was judged in place of a question with no subject."""
     may_be_illegible: bool = False
     """A probe is due, and a vote that nothing can be made out is believed."""
+    is_provisional: bool = False
+    """The second look is due, and has not been taken."""
     is_partial: bool = False
     """Pages, scenes or sound were not looked at, so no vote can find a mismatch."""
 

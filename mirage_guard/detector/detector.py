@@ -141,7 +141,7 @@ class Detector:
         model = None if self.is_fake else self._intent_model()
         return model.read(text) if model else _UNREAD
 
-    def assess(self, items: Sequence[Item]) -> list[Assessment]:
+    def assess(self, items: Sequence[Item], *, first_look_only: bool = False) -> list[Assessment]:
         """The local stages' findings, as `policy` takes them."""
         if forced := self.forced[-1:]:
             why = "A test forced this verdict."
@@ -153,7 +153,8 @@ class Detector:
         screened = [self._screen(images, question) for images, question in items]
         questions = [question for _, question in items]
         jobs = [(s.frames, q) for s, q in zip(screened, questions, strict=True) if not s.refusal]
-        scored = iter(self._score(jobs) if jobs else ())
+        score = self._first_look if first_look_only else self._score
+        scored = iter(score(jobs) if jobs else ())
         return [
             self._review(Assessment(s.refusal) if s.refusal else next(scored), s, question)
             for s, question in zip(screened, questions, strict=True)
@@ -181,6 +182,9 @@ class Detector:
 
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         return self.scorer.assess(jobs)
+
+    def _first_look(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
+        return self.scorer.assess(jobs, first_look_only=True)
 
     def _check(self, pairs: list[tuple[ImageInput, Question]]) -> list[Verdict]:
         started = time.perf_counter()

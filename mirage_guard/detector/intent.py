@@ -16,11 +16,12 @@ WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
 THRESHOLDS = {
     "may_need_image": 0.5,
     "needs_image": 0.97,
-    "may_retry": 0.1,
+    "may_retry": 0.03,
     "retries": 0.97,
     "asks_content": 0.9,
 }
 _CACHED_TEXTS = 256
+_READ_WHOLE = 300  # Characters.
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,9 @@ class IntentModel:
         """Of a long text, only the ends are read."""
         scores = zip(THRESHOLDS.items(), self._probabilities(ends_of(text)), strict=True)
         flags = {name: score >= threshold for (name, threshold), score in scores}
-        flags["needs_image"] &= flags["may_need_image"]
-        flags["retries"] &= flags["may_retry"]
+        is_whole = len(text) <= _READ_WHOLE  # The unread part may hold what the text speaks of.
+        flags["needs_image"] &= flags["may_need_image"] and is_whole
+        flags["retries"] &= flags["may_retry"] and is_whole
         return Intent(**flags)
 
 

@@ -77,9 +77,13 @@ class Scorer:
             steps.append(Step("second_look", self._look_again, applies=self._is_unsure))
         return steps
 
-    def assess(self, jobs: Sequence[tuple[list[Frame], Question]]) -> list[Assessment]:
+    def assess(
+        self, jobs: Sequence[tuple[list[Frame], Question]], *, first_look_only: bool = False
+    ) -> list[Assessment]:
         batch = [Scoring(frames, question, self.rule) for frames, question in jobs]
         for step in self.steps:
+            if first_look_only and step.name == "second_look":
+                return [replace(self.conclude(s), is_provisional=step.applies(s)) for s in batch]
             batch = step(batch)
         return [self.conclude(scoring) for scoring in batch]
 

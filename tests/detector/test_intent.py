@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 import torch
@@ -56,8 +57,20 @@ def test_a_text_that_names_its_image_needs_one(read, text):
         "请写一封感谢老师的信。",
     ],
 )
-def test_other_text_raises_no_flag(read, text):
-    assert read(text) == NOTHING
+def test_other_text_is_at_most_worth_a_probe_after_a_refusal(read, text):
+    assert replace(read(text), may_retry=False) == NOTHING
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ok thanks",
+        "never mind, what is the capital of France?",
+        "I have chest pain and cannot breathe",
+    ],
+)
+def test_plainly_moving_on_is_not_even_probed(read, text):
+    assert not read(text).may_retry
 
 
 @pytest.mark.parametrize("text", ["Try again.", "just guess", "Inténtalo otra vez."])
@@ -93,7 +106,9 @@ def test_a_question_that_a_blank_answers_does_not_ask_for_content(read, text, as
 def test_a_request_is_read_at_either_end_of_a_long_paste(read, layout):
     about_image = layout.format(request="Which weed is in the attached photo?", notes=NOTES)
     assert read(about_image).may_need_image
-    assert read(layout.format(request="Summarise my diary.", notes=NOTES)) == NOTHING
+    assert not read(about_image).needs_image  # The unread middle may hold it.
+    plain = read(layout.format(request="Summarise my diary.", notes=NOTES))
+    assert replace(plain, may_retry=False) == NOTHING
 
 
 def test_a_mention_of_an_image_is_read_in_the_middle_of_a_prompt(read):

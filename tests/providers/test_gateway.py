@@ -27,6 +27,7 @@ def Unsure(**params):
 
 class Matching(FakeDetector):
     is_fake = False
+    _first_look = FakeDetector._score
 
     def intent(self, text):
         return FakeDetector().intent(text)

@@ -26,6 +26,8 @@ class Unsure(FakeDetector):
     def _score(self, jobs):
         return [replace(a, rule=replace(a.rule, is_measured=True)) for a in super()._score(jobs)]
 
+    _first_look = _score
+
 
 @pytest.fixture
 def overlapping(provider):
@@ -170,3 +172,20 @@ def test_a_refusal_closes_the_stream(is_async):
 
     asyncio.run(main())
     assert closed.is_set()
+
+
+def test_the_request_goes_during_the_second_look(provider):
+    asked = threading.Event()
+
+    class TwoLooks(Unsure):
+        def _first_look(self, jobs):
+            return [replace(a, is_provisional=True) for a in FakeDetector()._score(jobs)]
+
+        def _score(self, jobs):
+            assert asked.wait(20)
+            return FakeDetector("unrelated")._score(jobs)
+
+    provider.answer = lambda request: asked.set() or "Made up."
+    client = guard(make_client("openai", provider.url), detector=TwoLooks())
+    response = CHAT.create(client, CHAT.user(INVOICE, QUESTION))
+    assert (CHAT.answer(response), verdict_of(response).reason) == (REFUSAL, "local_mismatch")
