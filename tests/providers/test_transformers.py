@@ -121,6 +121,11 @@ def test_smolvlm_behind_transformers_serve_with_the_real_detector(tmp_path):
     snapshot_download(SMOLVLM, ignore_patterns="onnx/*")
     command = [Path(sys.executable).with_name("transformers"), "serve", SMOLVLM]
     with serving(command, "/health", tmp_path, {"HF_HUB_OFFLINE": "1"}) as url:
+        # The probe must be accepted, though this server knows few of its settings.
+        unsure = guard(make_client("openai", url), detector=FakeDetector(unsure=True))
+        turn = {"model": SMOLVLM, "messages": [CHAT.user(INVOICE, QUESTION)], "max_tokens": 16}
+        assert verdict_of(unsure.chat.completions.create(**turn)).probe_usage.input_tokens > 200
+
         create = guard(make_client("openai", url)).chat.completions.create
         for image, expected in ((INVOICE, "42"), (BLANK, REFUSAL)):
             request = {"model": SMOLVLM, "messages": [CHAT.user(image, QUESTION)], "max_tokens": 16}
