@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 import random
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,12 @@ from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import DEFAULT
 from mirage_guard.encoders.runtime import Runtime
-from mirage_guard.evaluation import Evaluation, Record, calibrate, evaluate, read_records
+from mirage_guard.evaluation import Evaluation, Record, evaluate, read_records
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.progress import quiet
 from mirage_guard.evaluation.records import group_by_image
 from mirage_guard.fitting.samples import Sample
-from mirage_guard.testing import FakeVLM
-from training.build import Build, training_records
+from training.build import Build
 from training.corpus import by_domain, read_samples, touches
 from training.swaps import CHARTS, SCANS
 
@@ -41,7 +39,8 @@ def _show(name: str, hits: Iterable[bool]) -> None:
 
 def _released(records: Sequence[Record], detector: Detector) -> list[bool]:
     """The local verdicts. An image's questions go together, so that they share one pass."""
-    detector, released = with_disk_cache(detector, DiskCache()), {}
+    detector = with_disk_cache(detector, DiskCache())
+    released: dict[int, bool] = {}
     for indexes in group_by_image(records):
         images = detector.open(records[indexes[0]].images)
         pairs = [(images, records[i].question, records[i].options) for i in indexes]
@@ -130,21 +129,15 @@ def many_images(corpus: Path, encoder: str = "default") -> None:
 
 @app.command()
 def useless_backends(corpus: Path) -> None:
-    """Backends that tell nothing, before and after `calibrate` with them on train pairs."""
-    pairs, rng = read_records(corpus / "pairs.jsonl"), random.Random(0)
-    train_pairs = rng.sample(training_records(corpus)[0], 300)
+    """Backends that give one reply to every probe, with no calibration for them."""
+    pairs = read_records(corpus / "pairs.jsonl")
     _summary("local only", evaluate(pairs))
-    backends = {
-        "always related": FakeVLM(vote=Label.RELATED),
-        "always unrelated": FakeVLM(vote=Label.UNRELATED),
-        "never readable": lambda images, prompt: "A picture.",
-    }
-    for name, backend in backends.items():
-        _summary(name, evaluate(pairs, backend=backend))
-        with tempfile.TemporaryDirectory() as folder:
-            path = calibrate(train_pairs, Path(folder, "calibration"), backend=backend).path
-            mine = Detector(calibration=path)
-            _summary("  after calibrate", evaluate(pairs, detector=mine, backend=backend))
+    for vote in ("RELATED", "UNRELATED_REAL"):
+        _summary(f"always {vote}", evaluate(pairs, backend=_always(f"IMAGE_CLASS: {vote}")))
+
+
+def _always(reply: str) -> Callable[[object, str], str]:
+    return lambda images, prompt: reply
 
 
 @app.command()
@@ -170,7 +163,7 @@ def unseen_domains(corpus: Path) -> None:
         def exclude(sample: Sample, left_out: set[str] = left_out) -> bool:
             return touches(sample.record, left_out)
 
-        calibration = build.default(build.readouts.readout(exclude), exclude)
+        calibration = build.default(build.readouts.readout(domain), exclude)
         detector = Detector().with_scorer(Scorer(build.runner, calibration, vlm=build.vlm))
         local.append(evaluate(records, detector=detector, cache=False))
         voted.append(evaluate(records, detector=detector, cache=False, votes=True))

@@ -27,7 +27,7 @@ from mirage_guard.fitting.held_out import Exclude, features_of, nothing
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, encode
 from training.corpus import MEASURE_ONLY, limited, read_samples, voted_records
-from training.made_up import made_up_records
+from training.made_up import is_read_as_meant, made_up_records
 from training.readout import ReadoutTrainer
 from training.swaps import swaps
 from training.written import unasked_images, written_records
@@ -62,10 +62,10 @@ class Build:
         self._made_up = [
             replace(sample, question_fold=zlib.crc32(sample.subject.text.encode()) % FOLDS)
             for sample in samples
-            if id(sample.record) not in is_real
+            if id(sample.record) not in is_real and is_read_as_meant(sample)
         ]
-        self.readouts = ReadoutTrainer(self._real, self._made_up)
-        self._readout_scores = self.readouts.out_of_fold(progress)
+        self.readouts = ReadoutTrainer(self._real, self._made_up, progress)
+        self._readout_scores = self.readouts.out_of_fold
         self._fitter = FromScratch(
             self._real, runner, trainer, progress, self._made_up, self._readout_scores
         )

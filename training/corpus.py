@@ -44,11 +44,14 @@ def by_domain(records: list[Record]) -> dict[str, list[Record]]:
     return dict(groups)
 
 
-def touches(record: Record, domains: Container[str]) -> bool:
-    """Whether the question or the image is from one of `domains`. Swaps mix two."""
+def shown_domain(record: Record) -> str:
+    """The domain of the image. A swap's `domain` is that of its question."""
     image = record.images[0]
-    shown = image.parent.name if isinstance(image, Path) else "drawn"
-    return record.domain in domains or shown in domains
+    return Path(image).parent.name if isinstance(image, str | Path) else "drawn"
+
+
+def touches(record: Record, domains: Container[str]) -> bool:
+    return record.domain in domains or shown_domain(record) in domains
 
 
 def mismatch(record: Record, shown: Record, condition: str, vote: Label | None = None) -> Record:

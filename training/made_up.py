@@ -6,10 +6,12 @@ import io
 import random
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 
 from mirage_guard import Label
 from mirage_guard.detector.prompt.examples import examples, topics
 from mirage_guard.evaluation.records import GENERAL_PROMPT, OUT_OF_DOMAIN, NegativeSampler, Record
+from mirage_guard.fitting.samples import Sample
 from training.corpus import by_domain, mismatch
 from training.drawn import draw_samples
 
@@ -88,6 +90,19 @@ def made_up_records(samples: list[Record], rng: random.Random) -> list[Record]:
             records.append(replace(stray, label=Label.UNRELATED))
     sampler = NegativeSampler([*samples, *(r for r in records if r.label is Label.RELATED)], rng)
     return [r for r in records if r.label is Label.RELATED or sampler.allows(r.question, r)]
+
+
+def is_read_as_meant(sample: Sample) -> bool:
+    """False if boilerplate was taken for a task prompt's subject, which makes its label wrong."""
+    if sample.record.condition not in ("fitting_prompt", "clashing_prompt"):
+        return True
+    task = next(line for line in sample.record.question.splitlines() if line in _task_sentences())
+    return task[:25] in sample.subject.text or task[-25:] in sample.subject.text
+
+
+@cache
+def _task_sentences() -> set[str]:
+    return {example.text for example in examples() if example.names_subject}
 
 
 def _asked(image: Record, prompt: str, condition: str) -> Record:

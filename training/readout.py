@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from mirage_guard.detector.vectors import Array
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.cross_validation import sample_weights
 from mirage_guard.fitting.fit import ReadoutScores
-from mirage_guard.fitting.held_out import Exclude, nothing
 from mirage_guard.fitting.samples import Sample
 from training.corpus import touches
 
@@ -38,7 +38,9 @@ _DOMAIN_GROUPS = (
 class ReadoutTrainer:
     """Fits both perceptrons, each frame being one example."""
 
-    def __init__(self, real: Sequence[Sample], made_up: Sequence[Sample]) -> None:
+    def __init__(
+        self, real: Sequence[Sample], made_up: Sequence[Sample], progress: Progress
+    ) -> None:
         self._samples = samples = [*real, *made_up]
         frames = np.array([len(sample.states) for sample in samples])
         self._owners = np.repeat(np.arange(len(samples)), frames)
@@ -50,12 +52,23 @@ class ReadoutTrainer:
         self._related = torch.tensor([float(sample.related) for sample in samples])[self._owners]
         weights = (sample_weights(real, made_up) / frames.clip(1))[self._owners]
         self._weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
+        self._models: tuple[list[list[nn.Module]], list[list[nn.Module]]] = [], []
+        self.out_of_fold = self._cross_validate(progress)
 
-    def readout(self, exclude: Exclude = nothing) -> Readout:
-        kept = np.array([not exclude(sample) for sample in self._samples])
-        return Readout(*(inputs.export(self._fit(inputs, kept)) for inputs in self._inputs))
+    def readout(self, unseen_domain: str = "") -> Readout:
+        """The ensemble of the folds' models, or the one model that never saw a domain.
 
-    def out_of_fold(self, progress: Progress) -> list[ReadoutScores]:
+        One model fitted on all the data would be more confident than the out-of-fold scores that
+        set the thresholds, and would refuse more good pairs than they promise.
+        """
+        by_fold, by_domain = self._models
+        groups = zip(_DOMAIN_GROUPS, by_domain, strict=True)
+        members = [models for group, models in groups if unseen_domain in group] or by_fold
+        return Readout(
+            *(inputs.export([own[n] for own in members]) for n, inputs in enumerate(self._inputs))
+        )
+
+    def _cross_validate(self, progress: Progress) -> list[ReadoutScores]:
         """Scores without each sample's question, and without its whole domain."""
         asked = np.array([sample.question_fold % _FOLDS for sample in self._samples])
         shown = np.array([sample.fold % _FOLDS for sample in self._samples])
@@ -70,20 +83,22 @@ class ReadoutTrainer:
         ]
         starts = np.cumsum([len(sample.states) for sample in self._samples])[:-1]
         views: list[ReadoutScores] = []
-        for splits in (by_fold, by_domain):
+        for splits, fitted in zip((by_fold, by_domain), self._models, strict=True):
             scores = np.full((len(self._owners), len(self._inputs)), np.nan)
             for done, (train, test) in enumerate(splits, start=1):
                 chosen = torch.tensor(np.flatnonzero(test[self._owners]))
-                for column, inputs in enumerate(self._inputs):
-                    model = self._fit(inputs, train).requires_grad_(False)
+                fitted.append([self._fit(inputs, train, seed=done) for inputs in self._inputs])
+                for column, (inputs, model) in enumerate(
+                    zip(self._inputs, fitted[-1], strict=True)
+                ):
                     parts = [inputs.score(model, batch) for batch in chosen.split(_BATCH)]
                     scores[chosen, column] = torch.cat(parts)
                 progress("Fitting read-outs", done, len(splits))
             views.append([list(map(ReadoutScore._make, own)) for own in np.split(scores, starts)])
         return views
 
-    def _fit(self, inputs: _Inputs, kept: NDArray[np.bool_]) -> nn.Module:
-        torch.manual_seed(0)
+    def _fit(self, inputs: _Inputs, kept: NDArray[np.bool_], seed: int) -> nn.Module:
+        torch.manual_seed(seed)
         indexes = torch.nonzero(torch.tensor(kept[self._owners]) & (self._weights > 0))[:, 0]
         shuffles = [indexes[torch.randperm(len(indexes))] for _ in range(_EPOCHS)]
         batches = [batch for shuffled in shuffles for batch in shuffled.split(_BATCH)]
@@ -100,7 +115,7 @@ class ReadoutTrainer:
             torch.autograd.backward(loss)
             optimiser.step()
             schedule.step()
-        return model.eval()
+        return model.eval().requires_grad_(False)
 
 
 class _Inputs:
@@ -131,7 +146,14 @@ class _Inputs:
         scores: torch.Tensor = (attention * grid[..., 0]).sum(dim=1)
         return scores
 
-    def export(self, model: nn.Module) -> Perceptron:
-        return Perceptron(
-            *(t.detach().numpy() for t in (self._mean, self._scale, *model.parameters()))
+    def export(self, members: Sequence[nn.Module]) -> Perceptron:
+        """The members side by side, as one wider perceptron."""
+        hidden, hidden_bias, weights, bias = zip(*(m.parameters() for m in members), strict=True)
+        block_diagonal: Any = torch.block_diag
+        joined = (
+            torch.cat(hidden),
+            torch.cat(hidden_bias),
+            block_diagonal(*weights),
+            torch.cat(bias),
         )
+        return Perceptron(*(part.numpy() for part in (self._mean, self._scale, *joined)))

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, NegativeSampler, Record
-from training.corpus import by_domain, mismatch
+from training.corpus import by_domain, mismatch, shown_domain
 
 HARD = "hard_negative"
 SCANS = {"vqa_rad", "slake", "vqa_med_2019"}
@@ -53,7 +53,8 @@ def swaps(samples: list[Record], rng: random.Random) -> list[Record]:
         ]
         if hard:
             records.append(mismatch(sample, max(hard, key=lambda s: words.shared(sample, s)), HARD))
-    return records
+    # Pathology's questions were made from captions, and few can be told from another slide's.
+    return [r for r in records if r.domain != "pathvqa" or shown_domain(r) != "pathvqa"]
 
 
 class _Words:

@@ -6,11 +6,12 @@ from mirage_guard.cli import options as opt
 from mirage_guard.cli.backends import local_model
 from mirage_guard.cli.output import say, summary
 from mirage_guard.detector.detector import Detector
+from mirage_guard.encoders.presets import SECOND_LOOK
 from mirage_guard.images import open_images
 from mirage_guard.providers.adapter import Call
 from mirage_guard.vlm import GuardedVLM
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+MODEL = SECOND_LOOK.source  # one download serves both
 QUESTION = "What is the total amount on this invoice?"
 
 _SIZE = (512, 512)
@@ -20,7 +21,7 @@ _FEW_TOKENS = {"max_new_tokens": 24, "do_sample": False}
 def demo(device: opt.Device = None) -> None:
     """See a small local model make up answers, and the guard stop it.
 
-    Needs no key and no GPU. The first run downloads two models, 2 GB in all.
+    Needs no key and no GPU. The first run downloads the models, 3 GB in all.
     """
     say(f'Asking {MODEL}: "{QUESTION}"')
     model = local_model(MODEL, device, do_image_splitting=False)

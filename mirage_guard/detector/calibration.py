@@ -24,13 +24,9 @@ QUANTILES = np.linspace(0, 1, 1001)
 # Until a backend is measured, take it to be right about 19 times in 20.
 ASSUMED_VOTE_WEIGHTS = {"related": 3.0, "unrelated": -3.0, "blank": -3.0}
 
-_BUDGET_SPENT = 0.85
-"""The budget is a maximum and the quantiles are estimates, so some of it is kept back."""
 _REFUSED_WITHOUT_PROBE = 0.06
 """The part of the refusal budget that is spent without asking the provider."""
-_PROBED = 0.23
-"""The fraction of good requests that may wait for a probe."""
-_LOOKED_AT_AGAIN = 0.3
+_LOOKED_AT_AGAIN = 0.35
 """The fraction of good requests that may wait for a second look."""
 _DEFAULT_LEGACY_FINGERPRINT = "5c9ff657cff98888"
 
@@ -65,6 +61,10 @@ class Calibration:
     second_look: SecondLook | None = None
     averages_frames: bool = True
     """False in format 1, where a request has the score of its best frame."""
+    budget_spent: float = 0.6
+    """The part of `max_false_refusals` that is spent on average, so that each domain keeps it."""
+    probed: float = 0.19
+    """The fraction of good requests that may wait for a probe."""
     id: str = ""
 
     @property
@@ -89,8 +89,8 @@ class Calibration:
 
     def rule(self, max_false_refusals: float) -> Rule:
         unasked = _REFUSED_WITHOUT_PROBE * max_false_refusals
-        refused = _BUDGET_SPENT * max_false_refusals
-        fractions = unasked, refused, max(unasked + _PROBED, refused)
+        refused = self.budget_spent * max_false_refusals
+        fractions = unasked, refused, max(unasked + self.probed, refused)
         final_scores = (self.second_look or self).related_scores
         low, release, high = np.interp(fractions, QUANTILES, final_scores).tolist()
         # A probe that could not change the outcome is not worth its cost.

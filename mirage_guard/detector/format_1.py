@@ -90,5 +90,7 @@ def decode(values: Mapping[str, Any]) -> Calibration:
         reference=None if "reference" in values else Reference(**arguments(_REFERENCE)),
         fusion=Fusion(**arguments(FUSION)),
         averages_frames=False,
+        budget_spent=0.85,
+        probed=0.23,
         **arguments(_ENCODER | _STATISTICS),
     )

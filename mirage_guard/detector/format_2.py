@@ -14,6 +14,7 @@ from mirage_guard.detector.features.second_look import Perceptron, Readout
 from mirage_guard.detector.fusion import Fusion
 
 # Name on disk: attribute in memory. Only the right-hand side may change.
+_SETTINGS = {name: name for name in ("averages_frames", "budget_spent", "probed")}
 _SECOND_LOOK = {
     "second_look.fingerprint": "fingerprint",
     "second_look.related_scores": "related_scores",
@@ -26,7 +27,8 @@ _FLOAT16 = ("second_look.whole.hidden_weights", "second_look.by_token.hidden_wei
 
 
 def encode(calibration: Calibration) -> dict[str, Any]:
-    values = format_1.encode(calibration) | {"averages_frames": calibration.averages_frames}
+    values = format_1.encode(calibration)
+    values |= {name: getattr(calibration, attribute) for name, attribute in _SETTINGS.items()}
     if (look := calibration.second_look) is None:
         return values | {"second_look": None}
     for part, schema in (
@@ -52,4 +54,4 @@ def decode(values: Mapping[str, Any]) -> Calibration:
         fusion = Fusion(**arguments(_FUSION))
         look = SecondLook(readout=readout, fusion=fusion, **arguments(_SECOND_LOOK))
     first = format_1.decode(values)
-    return replace(first, second_look=look, averages_frames=values["averages_frames"])
+    return replace(first, second_look=look, **arguments(_SETTINGS))

@@ -206,4 +206,5 @@ def load_scorer(
     if calibration is None and not chosen.accepts(runner.encoder):
         chosen = calibration_file.read_calibration(calibration_file.PORTABLE)
     preset = second_look_for(encoder) if chosen.second_look else None
-    return Scorer(runner, chosen, max_false_refusals, preset and load_vlm_runner(preset, runner))
+    vlm = load_vlm_runner(preset, runner) if preset else None
+    return Scorer(runner, chosen, max_false_refusals, vlm)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.vectors import Array
 
-_DEPTH = 4
+_DEPTH = 6
 _TREES = 200
 _BOOSTING = {
     "objective": "binary:logistic",
@@ -20,7 +20,7 @@ _BOOSTING = {
     "eta": 0.06,
     "subsample": 0.8,
     "colsample_bytree": 0.5,
-    "min_child_weight": 10,
+    "min_child_weight": 5,
     "max_bin": 64,
     "seed": 42,
 }

@@ -141,7 +141,7 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     trainer, look = PromptTrainer(scorer.runner, progress), scorer.calibration.second_look
     readout_scores = [read_out(samples, look.readout)] * 2 if look else []
     fitter = FromScratch(samples, scorer.runner, trainer, progress, readout_scores=readout_scores)
-    refitted = fitter.fit(look and (look.fingerprint, look.readout))
+    refitted = fitter.fit((look.fingerprint, look.readout) if look else None)
     related = np.array([sample.related for sample in samples])
 
     def separation(fit: Fit) -> float:

@@ -20,16 +20,18 @@ from mirage_guard.fitting.samples import FOLDS, Sample, balanced_weights, label_
 from mirage_guard.fitting.thresholds import score_quantiles
 
 _RELATED_WEIGHT = 1.5
-_MADE_UP_WEIGHT = 0.4
+_ANSWERABLE_WEIGHT = 0.25
+"""A swap that answers the question is still the wrong image, so it counts a little."""
+_MADE_UP_WEIGHT = 0.6
 _GENERAL_WEIGHT = 4
-"""Few general prompts get as far as the fusion, but applications send very many."""
+"""Applications send very many general prompts."""
 _UNSEEN_DOMAIN_WEIGHT = 0.25
 """The weight of leave-one-domain-out scores when thresholds are set."""
 
 
 def sample_weights(real: Sequence[Sample], made_up: Sequence[Sample]) -> Array:
     samples = [*real, *made_up]
-    weights = balanced_weights(samples) * label_trust(samples)
+    weights: Array = balanced_weights(samples) * label_trust(samples).clip(_ANSWERABLE_WEIGHT)
     weights[[s.related for s in samples]] *= _RELATED_WEIGHT
     weights[len(real) :] *= _MADE_UP_WEIGHT
     weights[[s.record.condition == GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT

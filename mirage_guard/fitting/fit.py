@@ -134,7 +134,7 @@ def scores_under(
 ) -> list[Scores]:
     if look := calibration.second_look:
         features = with_readout(samples, features, read_out(samples, look.readout))
-    return [Scores.of(own, calibration.fusion, look and look.fusion) for own in features]
+    return [Scores.of(own, calibration.fusion, look.fusion if look else None) for own in features]
 
 
 def read_out(samples: Sequence[Sample], readout: Readout) -> ReadoutScores:

@@ -16,7 +16,7 @@ SHIPPED = [calibration_file.DEFAULT, calibration_file.PORTABLE]
 
 @pytest.mark.parametrize("shipped", SHIPPED)
 def test_a_calibration_is_small_and_survives_saving_whole(shipped, tmp_path):
-    assert shipped.stat().st_size < 12_000_000
+    assert shipped.stat().st_size < 15_000_000
     write_calibration(read_calibration(shipped), tmp_path / "copy")
     assert read_calibration(tmp_path / "copy").id == read_calibration(shipped).id
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]

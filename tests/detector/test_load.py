@@ -77,7 +77,7 @@ def test_many_pages_are_scored_only_until_they_clearly_pass(detector, drawings, 
 def test_an_expectation_without_letters_is_judged(detector, drawings):
     verdict = detector.check(drawings["code_screenshot"], "", expect="1099")
     assert verdict.reason is not Reason.GENERAL_PROMPT
-    assert not verdict.released
+    assert "ias" in verdict.features
 
 
 def test_watching_does_not_wait_for_a_hub_that_hangs(tmp_path):

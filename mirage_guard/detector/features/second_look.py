@@ -39,15 +39,21 @@ class ReadoutScore(NamedTuple):
 
 @dataclass(frozen=True)
 class Readout:
+    """Each perceptron is an ensemble, with a score and an attention logit for every member."""
+
     whole: Perceptron
     """Scores `pooled(states)`. It is the better one at images of the wrong kind."""
     by_token: Perceptron
-    """Gives each token a score and an attention logit, so one word can decide."""
+    """Scores each token and pools by attention, so one word can decide."""
 
     def score(self, states: Array) -> ReadoutScore:
-        scores, attention = self.by_token(states[:-1]).T
-        whole = self.whole(pooled(states)[None])[0, 0]
-        return ReadoutScore(float(whole), float(softmax(attention) @ scores))
+        whole, by_token = self.whole(pooled(states)[None]), self.by_token(states[:-1])
+        return ReadoutScore(_attend(whole), _attend(by_token))
+
+
+def _attend(outputs: Array) -> float:
+    members = outputs.T.reshape(-1, 2, len(outputs))
+    return float(np.mean([softmax(attention) @ scores for scores, attention in members]))
 
 
 def pooled(states: Array) -> Array:
