@@ -35,6 +35,7 @@ def run(program, before=""):
 
 def test_ctrl_c_during_a_check_is_a_plain_interrupt():
     ended = run("""
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 when_encoding(lambda: os.kill(os.getpid(), signal.SIGINT))
 try:
     detector.check(pages, question)
