@@ -25,7 +25,8 @@ def demo(device: opt.Device = None) -> None:
     """
     say(f'Asking {MODEL}: "{QUESTION}"')
     model = local_model(MODEL, device, do_image_splitting=False)
-    vlm = GuardedVLM(model, detector=Detector(device=device))
+    # The model is too small to answer a probe.
+    vlm = GuardedVLM(model, detector=Detector(device=device), self_assessment="never")
     scenes = {
         "An invoice": invoice(),
         "A landscape": landscape(),
