@@ -10,6 +10,8 @@ import threading
 import pytest
 
 from mirage_guard import GuardedVLM, Reason
+from mirage_guard.detector.prompt.examples import examples
+from mirage_guard.detector.question import Question
 from mirage_guard.testing import FakeVLM
 
 MISMATCH = "Is there a pleural effusion in the left lung?"
@@ -72,6 +74,22 @@ def test_many_pages_are_scored_only_until_they_clearly_pass(detector, drawings, 
 
     verdict = detector.check(others, question)
     assert (verdict.released, len(encoded)) == (False, 12)
+
+
+def test_a_long_prompts_subject_is_found_without_encoding_every_sentence(
+    detector, drawings, monkeypatch
+):
+    rules = [e.text for e in examples() if e.source == "boilerplate" and e.lang == "en"][::15]
+    rules = [f"{rule[:-1]}, as rule {number} says." for number, rule in enumerate(rules[:40])]
+    prompt = " ".join([*rules[:20], MISMATCH.replace("left", "right"), *rules[20:]])
+    encoder, read = detector.scorer.runner.encoder, []
+    embed = encoder.embed_texts
+    monkeypatch.setattr(encoder, "embed_texts", lambda texts: read.extend(texts) or embed(texts))
+
+    (subject,) = detector.scorer.subjects.find([Question(prompt)])
+
+    assert subject.text == MISMATCH.replace("left", "right")
+    assert len(read) < 10 < len(subject.passages) / 3
 
 
 def test_an_expectation_without_letters_is_judged(detector, drawings):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mirage_guard.encoders.base import SentenceEmbeddings
 _POOLED_WEIGHT = 0.6
 _LINEAR_PENALTY = 0.5
 _KERNEL_PENALTY = 0.15
+_ESTIMATE_PENALTY = 0.1
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,29 @@ class SentenceHead:
     def score(self, sentences: SentenceEmbeddings) -> list[SentenceScore]:
         points = self.basis.points(sentences)
         # Not BLAS, so that no row depends on its batch and no thread competes with the encoder.
-        rows = self.basis.expand(points, np.einsum("sd,cd->sc", points, self.basis.centres))
+        return self._score(points, np.einsum("sd,cd->sc", points, self.basis.centres))
+
+    def estimate_strengths(self, words: Array) -> Array:
+        """Rough strengths, less a constant, from `SentenceEmbeddings.words` alone."""
+        centres, weights = self._estimator
+        cosines = np.einsum("sd,cd->sc", normalized(words - self.basis.mean_words), centres)
+        strengths: Array = np.einsum("sc,c->s", _kernel(cosines), weights)
+        return strengths
+
+    @cached_property
+    def _estimator(self) -> tuple[Array, Array]:
+        """A kernel ridge regression from the centres' words to their strengths."""
+        basis = self.basis
+        pooled, words = map(normalized, np.hsplit(basis.centres, [len(basis.mean_pooled)]))
+        points = basis.points(
+            SentenceEmbeddings(basis.mean_pooled + pooled, basis.mean_words + words)
+        )
+        strengths = np.array([s.strength for s in self._score(points, points @ basis.centres.T)])
+        gram = _kernel(words @ words.T) + _ESTIMATE_PENALTY * np.eye(len(words))
+        return words, np.linalg.solve(gram, strengths - strengths.mean())
+
+    def _score(self, points: Array, cosines: Array) -> list[SentenceScore]:
+        rows = self.basis.expand(points, cosines)
         outputs = np.einsum("sf,fo->so", rows, self.weights)
         topics, subjectless = outputs[:, :-3], outputs[:, -3:-1]
         # Scores that peak on one topic or family count for more than scores spread over many.

@@ -22,6 +22,8 @@ _GENERAL_BELOW = -0.15
 _LONG = 12  # Passages. A longer prompt may be pasted context, with the request at one end.
 _CLEAR_QUESTION, _CLEAR_STATEMENT = 0.25, 0.5  # The strength that such a request needs.
 _SURELY_GENERAL = 0.8
+_READ_FIRST = 6  # Of a longer prompt. More are read if none of these is a clear statement.
+_UNREAD = SentenceScore(-math.inf, np.zeros(0), 0.0)
 _PROMPT_CHARACTERS_KEPT = 4_000_000
 _SENTENCES_KEPT = 4096
 
@@ -95,6 +97,7 @@ class SubjectFinder:
             _PROMPT_CHARACTERS_KEPT, lambda kept: 1000 + len(kept[0].prompt)
         )
         self._sentences: BatchCache[SentenceScore] = BatchCache(_SENTENCES_KEPT)
+        self._estimates: BatchCache[float] = BatchCache(_SENTENCES_KEPT)
 
     def find(self, questions: Sequence[Question]) -> list[Subject]:
         found = self._prompts.fill({question: question for question in questions}, self._find_new)
@@ -106,11 +109,25 @@ class SubjectFinder:
         # All prompts at once, so that a GPU gets a batch.
         scores = self._score([passage for passages in split for passage in _ends(passages)])
         split = [_request(passages, scores) or passages for passages in split]
-        scores = self._score([passage for passages in split for passage in passages])
-        return [
-            (question, _choose(own, [scores[p] for p in own], question.expect is not None, fits))
-            for question, own in zip(questions, split, strict=True)
-        ]
+        scores = self._score([passage for own in split if len(own) <= _LONG for passage in own])
+        found = []
+        for question, own in zip(questions, split, strict=True):
+            read = scores if len(own) <= _LONG else self._score_likeliest(own)
+            own_scores = [read.get(passage, _UNREAD) for passage in own]
+            found.append((question, _choose(own, own_scores, question.expect is not None, fits)))
+        return found
+
+    def _score_likeliest(self, passages: list[str]) -> dict[str, SentenceScore]:
+        """Each passage takes a pass of the text tower, so they are first ranked by their words."""
+        estimates = self._estimates.fill(
+            {passage: passage for passage in passages},
+            lambda new: self._head.estimate_strengths(self._runner.embed_words(new)).tolist(),
+        )
+        ranked = sorted(passages, key=lambda passage: -estimates[passage])
+        scores = self._score(ranked[:_READ_FIRST])
+        if max(score.strength for score in scores.values()) > _CLEAR_STATEMENT:
+            return scores
+        return self._score(ranked[: max(_LONG, len(ranked) // 4)])
 
     def _score(self, passages: list[str]) -> dict[str, SentenceScore]:
         return self._sentences.fill(
@@ -150,7 +167,8 @@ def _choose(
     """The strongest passage, joined by other strong ones while the encoder can read them all."""
     if not passages:
         return Subject()
-    best, *others = sorted(range(len(scores)), key=lambda index: -scores[index].strength)[:8]
+    read = [index for index, score in enumerate(scores) if score is not _UNREAD]
+    best, *others = sorted(read, key=lambda index: -scores[index].strength)[:8]
     chosen, threshold = [best], max(0.0, scores[best].strength / 3)
     for index in others:
         joined = " ".join(passages[i] for i in sorted([*chosen, index]))
