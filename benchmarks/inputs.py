@@ -35,6 +35,14 @@ class Inputs:
         grain = self._random.integers(-6, 7, (size[1], size[0], 1), dtype=np.int16)
         return self._saved(Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)), "jpg")
 
+    def pages(self, count: int, suffix: str) -> Path:
+        """One file of grey scans, each a little different."""
+        page = next(self._drawings).image.convert("L").resize((600, 800))
+        first, *rest = (page.rotate(number / 50, fillcolor=255) for number in range(count))
+        path = self._folder / f"{next(self._numbers)}.{suffix}"
+        first.save(path, save_all=True, append_images=rest, compression="tiff_deflate")
+        return path
+
     def blank(self, suffix: str) -> Path:
         return self._saved(Image.new("RGB", (1155, 866), (next(self._numbers) % 256,) * 3), suffix)
 

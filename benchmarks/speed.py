@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 import base64
 import copy
+import json
 import random
 import statistics
 import tempfile
+import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ import typer
 from PIL import Image
 
 from benchmarks.inputs import Inputs
-from mirage_guard import Detector, GuardedVLM, guard
+from mirage_guard import Detector, GuardedVLM, guard, process
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import start_runner
@@ -39,10 +41,10 @@ Measure = Callable[[], Callable[[], object]]
 """Prepares fresh inputs, untimed, and returns the call to time."""
 
 _MANY = 16
-_PAPER, _CHECK = "the paper's method", "check"
+_PAPER, _CHECK, _GOOD = "the paper's method", "check", "with the second look, good pairs"
 
 
-def against_the_paper(detector: Detector, inputs: Inputs, with_vit_h: bool) -> dict[str, Measure]:
+def against_the_paper(detector: Detector, inputs: Inputs, with_others: bool) -> dict[str, Measure]:
     """ViT-H/14 has random weights here, the same on both sides; they cost what real ones do."""
     # All on one thread: several sets of OpenMP threads in a process slow each other down.
     queue, runtime = detector.scorer.runner.queue, detector.scorer.runner.encoder.runtime
@@ -57,20 +59,31 @@ def against_the_paper(detector: Detector, inputs: Inputs, with_vit_h: bool) -> d
             lambda: tc_lia(model.eval(), preprocess, tokenizer, image, question, routing)
         )
 
-    plain = start_runner(DEFAULT, Runtime(), queue)
-    exact = detector.with_scorer(detector.scorer.with_runner(plain))
-    calls: dict[str, Callable[[Path, str], object]] = {
-        _PAPER: paper,
-        _CHECK: detector.check,
-        "check in plain float32": exact.check,
-    }
-    if with_vit_h:
+    calls: dict[str, Callable[[Path, str], object]] = {_PAPER: paper, _CHECK: detector.check}
+    if with_others:
+        plain = start_runner(DEFAULT, Runtime(), queue)
+        calls["check in plain float32"] = detector.with_scorer(
+            detector.scorer.with_runner(plain)
+        ).check
         encoder = queue.call(lambda: OpenClipEncoder(copy.deepcopy(model), tokenizer, runtime))
         portable = calibration_file.read_calibration(calibration_file.PORTABLE)
         vit_h = detector.with_scorer(Scorer(Runner("paper", encoder, queue), portable))
         # As `expect`, because random weights might take the question for a general one.
         calls["check with ViT-H/14"] = lambda path, text: vit_h.check(path, "", expect=text)
     return {name: partial(_on_a_new_pair, inputs, call) for name, call in calls.items()}
+
+
+def on_good_pairs(detector: Detector, corpus: Path) -> Measure:
+    """Real pairs, as they decide how often the second look is taken. No image comes twice."""
+    rows = map(json.loads, (corpus / "pairs.jsonl").read_text("utf-8").splitlines())
+    good = {r["images"][0]: r for r in rows if r["label"] == "related" and len(r["images"]) == 1}
+    left = random.Random(0).sample(list(good.items()), len(good))
+
+    def measure() -> Callable[[], object]:
+        image, row = left.pop()
+        return partial(detector.check, corpus / image, row["question"], options=row["options"])
+
+    return measure
 
 
 def through_each_interface(detector: Detector, inputs: Inputs) -> dict[str, Measure]:
@@ -125,6 +138,9 @@ def on_other_inputs(detector: Detector, inputs: Inputs) -> dict[str, Measure]:
         "the same, with a new question": lambda: asking(inputs.filled(template)),
         "500-word template, new": lambda: asking(inputs.filled(inputs.template())),
         "48-megapixel JPEG": lambda: partial(detector.check, inputs.photo(48), inputs.question()),
+        "PDF of 3 scanned pages": lambda: partial(
+            detector.check, inputs.pages(3, "pdf"), inputs.question()
+        ),
         f"one by one, {_MANY} pairs": partial(
             many, lambda pairs: [detector.check(*p) for p in pairs]
         ),
@@ -135,39 +151,97 @@ def on_other_inputs(detector: Detector, inputs: Inputs) -> dict[str, Measure]:
     }
 
 
+def beside_heavy_requests(
+    detector: Detector, default: Detector, inputs: Inputs, rounds: int
+) -> None:
+    """A small check while another thread repeats a request that matches none of its images."""
+    pages, question = inputs.pages(200, "tif"), "Is there fluid around the left lung?"
+    photo = inputs.photo()
+    templates = [inputs.template() for _ in range(10 * rounds)]
+    heavy: dict[str, Callable[[], object]] = {
+        "alone": partial(time.sleep, 0.1),
+        "beside 200 pages": partial(detector.check, pages, question),
+        "beside new long prompts": lambda: detector.check(photo, templates.pop()),
+    }
+    if vlm := default.scorer.vlm:
+        frames = default.frames(default.read(pages))
+        heavy["beside second looks"] = lambda: vlm.read_pairs([(frames.pop(), question)])
+    seconds = {}
+    for name, work in heavy.items():
+        calls = [_on_a_new_pair(inputs, detector.check) for _ in range(rounds)]
+        with _repeating(work):
+            seconds[name] = [_timed(call) for call in calls]
+    report(seconds)
+
+
+@contextmanager
+def _repeating(work: Callable[[], object]) -> Iterator[None]:
+    def repeat() -> None:
+        process.cancelled.set(stop)
+        with suppress(asyncio.CancelledError):
+            while not stop.is_set():
+                work()
+
+    stop = threading.Event()
+    (thread := threading.Thread(target=repeat)).start()
+    time.sleep(1.5)  # until it is encoding
+    yield
+    stop.set()
+    thread.join()
+
+
 def _on_a_new_pair(inputs: Inputs, call: Callable[[Path, str], object]) -> Callable[[], object]:
     return partial(call, inputs.photo(), inputs.question())
 
 
-def compare(measures: dict[str, Measure], rounds: int) -> None:
-    """Print each median beside the first. Round one only warms up; the order is shuffled."""
-    seconds, order = defaultdict(list), random.Random(0)
-    for _ in range(rounds + 1):
-        for name in order.sample(list(measures), len(measures)):
-            call = measures[name]()
-            started = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - started)
-    medians = {name: statistics.median(seconds[name][1:]) for name in measures}
-    base = next(iter(medians.values()))
-    for name, median in medians.items():
-        ratio = (
-            f"{base / median:.2f}x faster" if median < base else f"{median / base:.2f}x the time"
+def _timed(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def compare(
+    measures: dict[str, Measure], rounds: int, repeats: dict[str, int] | None = None
+) -> None:
+    """After a call of each to warm up, in shuffled order. `repeats` are calls in a round."""
+    seconds: dict[str, list[float]] = {name: [] for name in measures}
+    names = [name for name in measures for _ in range((repeats or {}).get(name, 1))]
+    order = random.Random(0)
+    for measure in measures.values():
+        measure()()
+    for _ in range(rounds):
+        for name in order.sample(names, len(names)):
+            seconds[name].append(_timed(measures[name]()))
+    report(seconds)
+
+
+def report(seconds: dict[str, list[float]]) -> None:
+    """Each row's median and mean, beside the first row's median."""
+    base = statistics.median(next(iter(seconds.values())))
+    for name, own in seconds.items():
+        cells = (
+            f"{kind} {value * 1000:7.1f} ms, {max(value / base, base / value):5.2f}x "
+            + ("faster" if value < base else "slower")
+            for kind, value in (("median", statistics.median(own)), ("mean", statistics.mean(own)))
         )
-        print(f"{name:34}{median * 1000:9.1f} ms   {ratio}", flush=True)
+        print(f"{name:34}", *cells, sep="   ", flush=True)
     print()
 
 
-def main(rounds: int = 15, paper_only: bool = False) -> None:
-    """With --paper-only, just the default check against the paper's method."""
-    detector = Detector().load()
-    print(detector.scorer.runner.encoder.runtime, f"{torch.get_num_threads()} threads\n")
+def main(rounds: int = 12, paper_only: bool = False, corpus: Path | None = None) -> None:
+    """With --corpus, also the default detector on its good pairs. With --paper-only, no more."""
+    fast, default = Detector("fast").load(), Detector()
+    print(fast.scorer.runner.encoder.runtime, f"{torch.get_num_threads()} threads\n")
     with tempfile.TemporaryDirectory() as folder:
         inputs = Inputs(Path(folder))
+        measures = against_the_paper(fast, inputs, with_others=not paper_only)
+        if corpus:
+            measures[_GOOD] = on_good_pairs(default.load(), corpus)
+        compare(measures, rounds, repeats={_CHECK: 3, _GOOD: 10})
         if not paper_only:
-            compare(through_each_interface(detector, inputs), 2 * rounds)
-            compare(on_other_inputs(detector, inputs), rounds // 2)
-        compare(against_the_paper(detector, inputs, with_vit_h=not paper_only), rounds)
+            compare(through_each_interface(fast, inputs), 2 * rounds)
+            compare(on_other_inputs(fast, inputs), rounds // 2)
+            beside_heavy_requests(fast, default.load(), inputs, rounds)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,9 @@ class Checkpoint:
         return self._stored(name).to(torch.float32, copy=True)
 
     def layer(self, prefix: str) -> tuple[torch.Tensor, torch.Tensor]:
-        return self[f"{prefix}.weight"], self[f"{prefix}.bias"]
+        """A matrix is not copied out of the file, as the layer that is made from it copies it."""
+        weight = self._stored(f"{prefix}.weight")
+        return weight.to(torch.float32, copy=weight.ndim == 1), self[f"{prefix}.bias"]
 
     def rows(self, name: str, ids: torch.Tensor) -> torch.Tensor:
         """Rows of a table that stays on disk: SigLIP 2's vocabulary alone would take 790 MB."""

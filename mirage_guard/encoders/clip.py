@@ -9,7 +9,7 @@ from PIL import Image
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import linear
+from mirage_guard.encoders.linear import Kernels, linear
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.encoders.tensors import EncodedImage, split_batch, unit_array
 from mirage_guard.encoders.tokens import Tokens
@@ -22,12 +22,13 @@ class ClipEncoder:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
         self.legacy_fingerprint = checkpoint.legacy_fingerprint()
-        self._text = Tower(checkpoint, "text", _DEFAULTS | {"num_attention_heads": 8}, runtime)
+        kernels = Kernels(runtime)
+        self._text = Tower(checkpoint, "text", _DEFAULTS | {"num_attention_heads": 8}, kernels)
         self._tokens = Tokens(checkpoint.folder / "tokenizer.json", len(self._text.positions))
         self._text_norm = self._text.norm("final_layer_norm")
         self._text_projection = linear(checkpoint["text_projection.weight"], None, runtime)
 
-        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, runtime)
+        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, kernels)
         self._embed, size = vision.patch_embedding(bias=None)
         self._class_token = runtime.place(vision.tensor("embeddings.class_embedding"))
         self._first_norm, self._last_norm = (

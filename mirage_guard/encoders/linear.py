@@ -18,6 +18,8 @@ from mirage_guard.encoders.runtime import Runtime
 log = logging.getLogger("mirage_guard")
 
 Layer = Callable[[torch.Tensor], torch.Tensor]
+Weights = tuple[torch.Tensor, torch.Tensor]
+"""A layer's weight and bias."""
 
 ACTIVATIONS: dict[str | None, Layer] = {
     None: lambda x: x,
@@ -25,11 +27,32 @@ ACTIVATIONS: dict[str | None, Layer] = {
     "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
-_FUSED: dict[str | None, tuple[str, list[float], str]] = {
+FUSED: dict[str | None, tuple[str, list[float], str]] = {
     None: ("none", [], ""),
     "gelu": ("gelu", [], "none"),
     "gelu_pytorch_tanh": ("gelu", [], "tanh"),
 }
+
+
+class Kernels:
+    """How a tower computes its linear layers and its attention."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def linear(
+        self, name: str, weight: torch.Tensor, bias: torch.Tensor, activation: str | None
+    ) -> Layer:
+        return linear(weight, bias, self.runtime, activation)
+
+    def around_attention(self, name: str, qkv: Weights, out: Weights) -> tuple[Layer, Layer]:
+        """The layer that gives queries, keys and values, and the one that takes their mix."""
+        return self.linear(f"{name}.qkv", *qkv, None), self.linear(f"{name}.out", *out, None)
+
+    def attend(self, qkv: torch.Tensor, causal: bool) -> torch.Tensor:
+        """From (3, batch, heads, tokens, width) to (batch, heads, tokens, width)."""
+        query, key, value = qkv
+        return functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
 
 
 def linear(
@@ -37,9 +60,9 @@ def linear(
 ) -> Layer:
     weight = runtime.place(weight)
     bias = None if bias is None else runtime.place(bias)
-    if runtime.onednn and activation in _FUSED and _packing_works(runtime, activation):
+    if runtime.onednn and activation in FUSED and _packing_works(runtime, activation):
         return _packed(weight, bias, activation)
-    return _plain(weight, bias, activation)
+    return _plain(weight.clone(), bias, activation)
 
 
 def _plain(weight: torch.Tensor, bias: torch.Tensor | None, activation: str | None) -> Layer:
@@ -48,74 +71,29 @@ def _plain(weight: torch.Tensor, bias: torch.Tensor | None, activation: str | No
 
 def _packed(weight: torch.Tensor, bias: torch.Tensor | None, activation: str | None) -> Layer:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 256)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, *_FUSED[activation])
-
-
-class Int8Mlp:
-    """A tanh-GELU MLP in int8, for inputs and activations that are known to stay within `peak`.
-
-    Twice as fast as bfloat16, and close enough for features that average over many patches. The
-    towers themselves can't take this: their outliers cost too much accuracy.
-    """
-
-    def __init__(
-        self,
-        expand: tuple[torch.Tensor, torch.Tensor],
-        contract: tuple[torch.Tensor, torch.Tensor],
-        peak: float,
-        runtime: Runtime,
-    ) -> None:
-        self._expand, self._contract = _quantize(*expand), _quantize(*contract)
-        self._peak, self._dtype = peak, runtime.dtype
-
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        multiply = torch.ops.onednn.qlinear_pointwise
-        inputs = self._peak / 127, 128
-        hidden = self._peak / 255, 4  # GELU dips only a little below zero
-        codes = x.float().div(inputs[0]).add_(inputs[1] + 0.5).clamp_(0, 255).to(torch.uint8)
-        codes = multiply(codes, *inputs, *self._expand, *hidden, None, "gelu", [], "tanh")
-        out: torch.Tensor = multiply(
-            codes, *hidden, *self._contract, 1.0, 0, self._dtype, "none", [], ""
-        )
-        return out
-
-
-def _quantize(weight: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    # Seven bits: without VNNI, the sum of two full-range products overflows.
-    scales = weight.abs().amax(dim=1).clamp_min(1e-9) / 63
-    codes = (weight / scales[:, None]).round().to(torch.int8)
-    zero_points = torch.zeros(len(scales), dtype=torch.int32)
-    return torch.ops.onednn.qlinear_prepack(codes, None), scales, zero_points, bias
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, *FUSED[activation])
 
 
 @cache
 def _packing_works(runtime: Runtime, activation: str | None) -> bool:
-    x, weight, bias = map(runtime.place, _test_layer())
+    x, weight, bias = map(runtime.place, sample_layer())
     expected = _plain(weight, bias, activation)(x)
-    return _agrees("packed linear", lambda: _packed(weight, bias, activation)(x), expected, 0.02)
+    return agrees("packed linear", lambda: _packed(weight, bias, activation)(x), expected, 0.02)
 
 
-@cache
-def int8_works(runtime: Runtime) -> bool:
-    x, weight, bias = _test_layer()
-    expected = _plain(weight, bias, None)(_plain(weight, bias, "gelu_pytorch_tanh")(x))
-    layer, peak = (weight, bias), 8.0
-    return _agrees("int8", lambda: Int8Mlp(layer, layer, peak, runtime)(x), expected, 0.06)
-
-
-def _test_layer() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def sample_layer() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Inputs, weight and bias, from a generator that leaves the application's RNG alone."""
     draw = partial(torch.randn, generator=torch.Generator().manual_seed(0))
     return draw(2, 16, 64), draw(64, 64) / 8, draw(64) / 2
 
 
-def _agrees(
+def agrees(
     name: str, run: Callable[[], torch.Tensor], expected: torch.Tensor, tolerance: float
 ) -> bool:
     try:
-        agrees = bool((run() - expected).float().norm() < tolerance * expected.float().norm())
+        is_close = bool((run() - expected).float().norm() < tolerance * expected.float().norm())
     except Exception:  # a private op may fail in any way
-        agrees = False
-    if not agrees:
+        is_close = False
+    if not is_close:
         log.warning("This torch's %s op is missing or wrong, so a slower one is used.", name)
-    return agrees
+    return is_close

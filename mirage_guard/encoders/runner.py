@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import Future
 from itertools import chain
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -26,6 +27,7 @@ Pair = tuple[KeyedImage, str]
 Group = tuple[KeyedImage, list[Input]]
 
 TOP_PATCHES = 10
+_WORDS_A_TURN = 64
 _TEXTS_KEPT = 4096
 _IMAGE_BYTES_KEPT = 64 * 2**20
 
@@ -66,7 +68,7 @@ class Runner:
         self._texts: BatchCache[Array] = BatchCache(_TEXTS_KEPT)
         # Sizes are capped so that the newest image always fits, however large the encoder.
         self._images: BatchCache[EncodedImage] = BatchCache(
-            _IMAGE_BYTES_KEPT, lambda image: min(image.patches.nbytes, _IMAGE_BYTES_KEPT)
+            _IMAGE_BYTES_KEPT, lambda image: min(image.kept.nbytes, _IMAGE_BYTES_KEPT)
         )
 
     def embed_texts(self, texts: Sequence[str]) -> Array:
@@ -77,13 +79,12 @@ class Runner:
         return np.stack([found[text] for text in texts])
 
     def embed_sentences(self, texts: Sequence[str]) -> SentenceEmbeddings:
-        # One item, as it is quick; submitted first, so that both wait for the same turn.
-        words = self.queue.submit(self._run_words, [texts])
-        return SentenceEmbeddings(self.embed_texts(texts), words.result()[0])
+        words = self._submit_words(texts)  # first, so that both wait for the same turn
+        return SentenceEmbeddings(self.embed_texts(texts), np.concatenate(words.result()))
 
     def embed_words(self, texts: Sequence[str]) -> Array:
         """The `words` of `embed_sentences` alone, which take no pass through the tower."""
-        return self.queue.map(self._run_words, [texts])[0]
+        return np.concatenate(self._submit_words(texts).result())
 
     def embed_pairs(self, pairs: Sequence[Pair]) -> list[PairEmbedding]:
         """Each distinct image is encoded once, however many texts it is paired with."""
@@ -101,6 +102,10 @@ class Runner:
     def mean_patches(self, image: KeyedImage) -> Array:
         """Each layer's mean patch, as (layers, dim)."""
         return self.queue.call(lambda: self._encode([image])[0].mean_patches())
+
+    def _submit_words(self, texts: Sequence[str]) -> Future[list[Array]]:
+        parts = [texts[at : at + _WORDS_A_TURN] for at in range(0, len(texts), _WORDS_A_TURN)]
+        return self.queue.submit(self._run_words, parts)
 
     # The methods below run on the queue's thread.
 
@@ -176,5 +181,4 @@ def in_batches(
 
 
 def _pair_embedding(image: EncodedImage, text: Array) -> PairEmbedding:
-    best_patches = np.sort(image.patch_cosines(text), axis=1)[:, -TOP_PATCHES:]
-    return PairEmbedding(image.embedding, text, curve=best_patches.mean(axis=1))
+    return PairEmbedding(image.embedding, text, image.best_cosines(text, TOP_PATCHES).mean(axis=1))

@@ -3,38 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Int8Mlp, Layer, int8_works, linear
+from mirage_guard.encoders.int8 import Int8Kernels, int8_works
+from mirage_guard.encoders.linear import Kernels, Layer, linear
 from mirage_guard.encoders.presets import DEFAULT, QUICK_TOKENIZER
 from mirage_guard.encoders.runtime import Runtime
-from mirage_guard.encoders.tensors import EncodedImage, split_batch, unit_array
+from mirage_guard.encoders.tensors import EncodedImage, split_batch, to_numpy, unit, unit_array
 from mirage_guard.encoders.tokens import SentencePieceTokens, Tokens
 from mirage_guard.encoders.tower import Tower
 
+INT8_FILE = Path(__file__).parents[1] / "data" / "int8.safetensors"
+"""For the default weights: the statistics of each layer's inputs, and the `LINEAR_READ_OUT`."""
+LINEAR_READ_OUT = "linear_read_out"
+
 _DEFAULTS = {"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-# A bound on the pooling head's activations, by fingerprint. Where one is known, int8 can be used.
-_HEAD_PEAKS = {DEFAULT.fingerprint: 16.0}
+_CANDIDATES = 24
 
 
 class SiglipEncoder:
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, runtime: Runtime, kernels: Kernels | None = None
+    ) -> None:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
         self.legacy_fingerprint = checkpoint.legacy_fingerprint()
-        self._text = text = Tower(checkpoint, "text", _DEFAULTS, runtime)
+        self._linear_read_out: torch.Tensor | None = None
+        if self.fingerprint == DEFAULT.fingerprint and runtime.onednn and int8_works(runtime):
+            fitted = load_file(INT8_FILE)
+            kernels, self._linear_read_out = (
+                Int8Kernels(runtime, fitted),
+                fitted[LINEAR_READ_OUT].float(),
+            )
+        kernels = kernels or Kernels(runtime)
+
+        self._text = text = Tower(checkpoint, "text", _DEFAULTS, kernels)
         self._tokens = _tokens(checkpoint, len(text.positions))
         pad = checkpoint.settings("tokenizer_config.json")["pad_token"]
         self._pad = self._tokens.id_of(pad)
         self._text_norm, self._text_head = text.norm("final_layer_norm"), text.linear("head")
 
-        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, runtime)
+        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, kernels)
         self._embed, size = vision.patch_embedding(vision.tensor("embeddings.patch_embedding.bias"))
-        self._head = _PoolingHead(vision, _HEAD_PEAKS.get(self.fingerprint))
+        self._head = _PoolingHead(vision)
         self.preprocess = checkpoint.preprocess(size, crop=False)
 
     def fits(self, text: str) -> bool:
@@ -46,16 +64,46 @@ class SiglipEncoder:
     def embed_texts(self, texts: Sequence[str]) -> Array:
         # The padding is attended to and the last position is pooled, so none of it can be skipped.
         tokens = self._text.embed_tokens(self._tokens.ids(texts), self._tokens.length, self._pad)
-        last = self._text.last_layer(tokens)[:, -1]
+        last = self._text.last_layer(tokens, wanted=slice(-1, None))[:, 0]
         return unit_array(self._text_head(self._text_norm(last)))
 
     def embed_words(self, texts: Sequence[str]) -> Array:
         return self._text.mean_words(self._tokens.ids(texts))
 
     def embed_images(self, images: Sequence[Image.Image]) -> list[EncodedImage]:
-        tokens = self._embed(self.preprocess(images, self.runtime)) + self._vision.positions
-        layers = self._vision.every_layer(tokens)
-        return split_batch(self._head.pool(layers[:, -1]), self._head.read_out(layers))
+        pixels = self.preprocess(images, self._vision.runtime)
+        layers = self._vision.every_layer(self._embed(pixels) + self._vision.positions)
+        states = self._head.norm(layers)
+        pooled = self._head.pool(states[:, -1])
+        if self._linear_read_out is None:
+            return split_batch(pooled, self._head.read_out(states))
+        return [
+            _ReadOnDemand(embedding, own, self._head.read_out, self._linear_read_out)
+            for embedding, own in zip(unit_array(pooled), states, strict=True)
+        ]
+
+
+class _ReadOnDemand(EncodedImage):
+    """Keeps the states, as reading out every patch would cost half as much again as the tower.
+
+    A linear estimate of the read-out ranks the patches, and only its candidates are read out.
+    """
+
+    def __init__(
+        self, embedding: Array, states: torch.Tensor, read_out: Layer, estimate: torch.Tensor
+    ) -> None:
+        super().__init__(embedding, states.half())
+        self._read_out, self._estimate = read_out, estimate
+
+    @property
+    def patches(self) -> torch.Tensor:
+        return unit(self._read_out(self.kept.float()))
+
+    def best_cosines(self, text: Array, count: int) -> Array:
+        vector = torch.tensor(text)
+        ranked = (self.kept @ (self._estimate @ vector).half()).topk(_CANDIDATES).indices
+        candidates = self.kept[torch.arange(len(ranked))[:, None], ranked].float()
+        return np.sort(to_numpy(unit(self._read_out(candidates)) @ vector), axis=1)[:, -count:]
 
 
 def _tokens(checkpoint: Checkpoint, length: int) -> Tokens | SentencePieceTokens:
@@ -68,34 +116,34 @@ def _tokens(checkpoint: Checkpoint, length: int) -> Tokens | SentencePieceTokens
 class _PoolingHead:
     """SigLIP has no projection matrix: a patch reaches the joint space as if pooled alone."""
 
-    def __init__(self, vision: Tower, peak: float | None) -> None:
-        runtime, self._heads = vision.runtime, vision.heads
+    def __init__(self, vision: Tower) -> None:
+        runtime, heads = vision.runtime, vision.heads
         w_query, w_key, w_value = vision.tensor("head.attention.in_proj_weight").chunk(3)
-        b_query, b_key, b_value = vision.tensor("head.attention.in_proj_bias").chunk(3)
+        b_query, _, b_value = vision.tensor("head.attention.in_proj_bias").chunk(3)
         w_out, b_out = vision.weights("head.attention.out_proj")
-        query = functional.linear(vision.tensor("head.probe"), w_query, b_query)
+        # The query is a constant, so it folds into the keys. Their bias cancels in the softmax.
+        query = functional.linear(vision.tensor("head.probe"), w_query, b_query).view(heads, 1, -1)
+        logits = query @ w_key.unflatten(0, (heads, -1)) / query.shape[-1] ** 0.5
 
-        self._norm = vision.norm("post_layernorm")
-        self._query = runtime.place(query).view(1, self._heads, 1, -1)
-        self._key_value = linear(torch.cat([w_key, w_value]), torch.cat([b_key, b_value]), runtime)
-        self._out = linear(w_out, b_out, runtime)
-        self._value_out = linear(w_out @ w_value, w_out @ b_value + b_out, runtime)
+        self.norm = vision.norm("post_layernorm")
+        self._logits = linear(logits[:, 0], None, runtime)
+        self._value = runtime.place(w_value.unflatten(0, (heads, -1)))
+        self._out = linear(w_out, w_out @ b_value + b_out, runtime)
         self._mlp_norm = vision.norm("head.layernorm")
-        expand = vision.linear("head.mlp.fc1", vision.activation)
-        contract = vision.linear("head.mlp.fc2")
-        self._mlp: Layer = lambda x: contract(expand(x))
-        self._patch_mlp = self._mlp
-        if peak and runtime.onednn and int8_works(runtime):
-            weights = vision.weights("head.mlp.fc1"), vision.weights("head.mlp.fc2")
-            self._patch_mlp = Int8Mlp(*weights, peak, runtime)
+        expand, contract = vision.weights("head.mlp.fc1"), vision.weights("head.mlp.fc2")
+        self._expand = vision.linear_of("head.pool.fc1", *expand, vision.activation)
+        self._contract = vision.linear_of("head.pool.fc2", *contract)
+        # The same weights again, as a patch needs less precision than the image's embedding.
+        value_out = w_out @ w_value, w_out @ b_value + b_out
+        self._patch_value = vision.linear_of("head.patch.value", *value_out)
+        self._patch_expand = vision.linear_of("head.patch.fc1", *expand, vision.activation)
+        self._patch_contract = vision.linear_of("head.patch.fc2", *contract)
 
-    def pool(self, tokens: torch.Tensor) -> torch.Tensor:
-        pairs = self._key_value(self._norm(tokens)).unflatten(-1, (2, self._heads, -1))
-        key, value = pairs.permute(2, 0, 3, 1, 4)
-        query = self._query.expand(len(tokens), -1, -1, -1)
-        pooled = self._out(functional.scaled_dot_product_attention(query, key, value).flatten(1))
-        return pooled + self._mlp(self._mlp_norm(pooled))
+    def pool(self, states: torch.Tensor) -> torch.Tensor:
+        mixed = self._logits(states).mT.softmax(dim=-1) @ states
+        pooled = self._out(torch.einsum("bhw,hvw->bhv", mixed, self._value).flatten(1))
+        return pooled + self._contract(self._expand(self._mlp_norm(pooled)))
 
-    def read_out(self, layers: torch.Tensor) -> torch.Tensor:
-        values = self._value_out(self._norm(layers))
-        return self._patch_mlp(self._mlp_norm(values)).add_(values)
+    def read_out(self, states: torch.Tensor) -> torch.Tensor:
+        values = self._patch_value(states)
+        return self._patch_contract(self._patch_expand(self._mlp_norm(values))).add_(values)

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+import numpy as np
 import torch
 
 from mirage_guard.encoders.base import Array
 
 
-@dataclass(frozen=True)
 class EncodedImage:
     """Unit vectors in the joint space: `embedding` (dim) and `patches` (layers, patches, dim).
 
     The patches take megabytes, so they stay on the device and only summaries are copied out.
     """
 
-    embedding: Array
-    patches: torch.Tensor
+    def __init__(self, embedding: Array, kept: torch.Tensor) -> None:
+        self.embedding, self.kept = embedding, kept
+
+    @property
+    def patches(self) -> torch.Tensor:
+        return self.kept
 
     def patch_cosines(self, text: Array) -> Array:
         """Each patch's cosine with a unit text vector, as (layers, patches)."""
-        return to_numpy(self.patches @ torch.tensor(text).to(self.patches))
+        patches = self.patches
+        return to_numpy(patches @ torch.tensor(text).to(patches))
+
+    def best_cosines(self, text: Array, count: int) -> Array:
+        """Each layer's highest `patch_cosines`, as (layers, count)."""
+        return np.sort(self.patch_cosines(text), axis=1)[:, -count:]
 
     def mean_patches(self) -> Array:
         """Each layer's mean patch, as (layers, dim)."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,25 @@ from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Layer, linear
-from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.linear import Kernels, Layer, linear
 from mirage_guard.encoders.tensors import mean_word
+
+_ALL = slice(None)
 
 
 class Tower:
     """The `text_model` or `vision_model` of a checkpoint, with the family's config `defaults`."""
 
     def __init__(
-        self, checkpoint: Checkpoint, side: str, defaults: Mapping[str, Any], runtime: Runtime
+        self, checkpoint: Checkpoint, side: str, defaults: Mapping[str, Any], kernels: Kernels
     ) -> None:
-        self.checkpoint, self.runtime, self.prefix = checkpoint, runtime, f"{side}_model"
+        self.checkpoint, self.kernels, self.prefix = checkpoint, kernels, f"{side}_model"
+        self.runtime = kernels.runtime
         config = {**defaults, **checkpoint.config.get(f"{side}_config", {})}
         self.heads: int = config["num_attention_heads"]
         self.eps: float = config["layer_norm_eps"]
         self.activation: str = config["hidden_act"]
-        self.positions = runtime.place(self.tensor("embeddings.position_embedding.weight"))
+        self.positions = self.runtime.place(self.tensor("embeddings.position_embedding.weight"))
         names = (f"encoder.layers.{number}" for number in count())
         present = takewhile(lambda name: f"{self.prefix}.{name}.mlp.fc1.bias" in checkpoint, names)
         self.blocks = [_Block(self, name) for name in present]
@@ -41,7 +43,12 @@ class Tower:
         return self.checkpoint.layer(f"{self.prefix}.{name}")
 
     def linear(self, name: str, activation: str | None = None) -> Layer:
-        return linear(*self.weights(name), self.runtime, activation)
+        return self.linear_of(name, *self.weights(name), activation)
+
+    def linear_of(
+        self, name: str, weight: torch.Tensor, bias: torch.Tensor, activation: str | None = None
+    ) -> Layer:
+        return self.kernels.linear(f"{self.prefix}.{name}", weight, bias, activation)
 
     def norm(self, name: str) -> Layer:
         weight, bias = map(self.runtime.place, self.weights(name))
@@ -68,8 +75,8 @@ class Tower:
         return self.runtime.place(self._vectors(ids)) + self.positions[:length]
 
     def mean_words(self, rows: list[list[int]]) -> Array:
-        # Without the end token, which every text has.
-        return np.stack([mean_word(self._vectors(torch.tensor(row))[:-1]) for row in rows])
+        vectors = self._vectors(torch.tensor([*chain(*rows)])).split([*map(len, rows)])
+        return np.stack([mean_word(own[:-1]) for own in vectors])  # all have the same end token
 
     def _vectors(self, ids: torch.Tensor) -> torch.Tensor:
         return self.checkpoint.rows(f"{self.prefix}.embeddings.token_embedding.weight", ids)
@@ -78,27 +85,35 @@ class Tower:
         """Each block's output, as (batch, layers, tokens, width)."""
         return torch.stack([tokens := block(tokens) for block in self.blocks], dim=1)
 
-    def last_layer(self, tokens: torch.Tensor, *, causal: bool = False) -> torch.Tensor:
-        for block in self.blocks:
+    def last_layer(
+        self, tokens: torch.Tensor, *, causal: bool = False, wanted: slice = _ALL
+    ) -> torch.Tensor:
+        """The last block's output, at the `wanted` positions."""
+        for block in self.blocks[:-1]:
             tokens = block(tokens, causal)
-        return tokens
+        return self.blocks[-1](tokens, causal, wanted)
 
 
 class _Block:
     def __init__(self, tower: Tower, name: str) -> None:
         projections = [tower.weights(f"{name}.self_attn.{part}_proj") for part in "qkv"]
         weight, bias = (torch.cat(parts) for parts in zip(*projections, strict=True))
-        self.heads = tower.heads
+        self.heads, self.attend = tower.heads, tower.kernels.attend
         self.norm1 = tower.norm(f"{name}.layer_norm1")
-        self.qkv = linear(weight, bias, tower.runtime)
-        self.out = tower.linear(f"{name}.self_attn.out_proj")
+        self.qkv, self.out = tower.kernels.around_attention(
+            f"{tower.prefix}.{name}.self_attn",
+            qkv=(weight, bias),
+            out=tower.weights(f"{name}.self_attn.out_proj"),
+        )
         self.norm2 = tower.norm(f"{name}.layer_norm2")
         self.expand = tower.linear(f"{name}.mlp.fc1", tower.activation)
         self.contract = tower.linear(f"{name}.mlp.fc2")
 
-    def __call__(self, tokens: torch.Tensor, causal: bool = False) -> torch.Tensor:
+    def __call__(
+        self, tokens: torch.Tensor, causal: bool = False, wanted: slice = _ALL
+    ) -> torch.Tensor:
         qkv = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
-        tokens = self.out(mixed.transpose(1, 2).flatten(2)).add_(tokens)
+        mixed = self.attend(qkv.permute(2, 0, 3, 1, 4), causal).transpose(1, 2)[:, wanted]
+        mixed = mixed.to(tokens.dtype, memory_format=torch.contiguous_format).flatten(2)
+        tokens = self.out(mixed).add_(tokens[:, wanted])
         return self.contract(self.expand(self.norm2(tokens))).add_(tokens)

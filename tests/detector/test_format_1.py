@@ -34,6 +34,14 @@ def test_it_gives_the_scores_that_it_gave(detector):
         assert (verdict.reason, verdict.calibration_id) == (pair["reason"], EXPECTED["id"])
 
 
+def test_the_fast_path_gives_nearly_those_scores(detector):
+    fast = Detector(calibration=FILE)
+    for pair in EXPECTED["pairs"]:
+        verdict = fast.check(FOLDER / pair["image"], pair["question"])
+        assert verdict.p_related == pytest.approx(pair["p_related"], abs=0.04)
+        assert verdict.reason == pair["reason"]
+
+
 def test_it_finds_its_encoder_and_keeps_its_thresholds(detector):
     rule = Detector(calibration=FILE).scorer.rule
     assert [rule.low, rule.release, rule.high] == pytest.approx(EXPECTED["thresholds"])

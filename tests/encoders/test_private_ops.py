@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from mirage_guard.encoders import linear
+from mirage_guard.encoders import int8, linear
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 
 FAST = Runtime(onednn=True)
@@ -20,7 +20,7 @@ def wrong(x, *args):
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    for check in (checks := (linear._packing_works, linear.int8_works)):
+    for check in (checks := (linear._packing_works, int8.int8_works)):
         check.cache_clear()
     yield
     for check in checks:
@@ -39,15 +39,15 @@ def test_a_linear_layer_falls_back_to_the_public_op(monkeypatch, caplog, op):
 @pytest.mark.parametrize("op", [missing, wrong])
 def test_int8_is_not_used_with_a_bad_op(monkeypatch, op):
     monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", op, raising=False)
-    assert not linear.int8_works(FAST)
+    assert not int8.int8_works(FAST)
 
 
 def test_working_ops_are_used():
     if not (runtime := best_runtime("cpu")).onednn:
         pytest.skip("this CPU or torch has no oneDNN")
     for each in (runtime, FAST):
-        assert linear.int8_works(each)
-        assert all(linear._packing_works(each, activation) for activation in linear._FUSED)
+        assert int8.int8_works(each)
+        assert all(linear._packing_works(each, activation) for activation in linear.FUSED)
 
 
 def test_without_the_private_test_for_bfloat16_a_cpu_stays_in_float32(monkeypatch):
