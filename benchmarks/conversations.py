@@ -32,7 +32,7 @@ _TOOLS = [{"type": "function", "function": {"name": "click", "parameters": {}}}]
 
 class HonestModel:
     def __init__(self, detector: Detector, **settings: Any) -> None:
-        self._vote = ""
+        self._vote = "NOT_NEEDED"
         http = httpx2.Client(transport=httpx2.MockTransport(self._reply))
         self.bare = openai.OpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=http)
         self.guarded = guard(self.bare, detector=detector, **settings)
