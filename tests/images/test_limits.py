@@ -12,6 +12,7 @@ from PIL import Image, ImageFile
 from mirage_guard.errors import LimitError
 from mirage_guard.images import limits, open_images
 from tests.images.samples import distance, heic, picture, saved, saved_all, scene, seen
+from tests.strict import NO_WARNINGS
 
 DOT = Image.new("L", (8, 8))
 
@@ -103,7 +104,7 @@ def test_the_prompt_limit_counts_bytes():
             limits.check_prompt(text)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings(*NO_WARNINGS)
 @pytest.mark.parametrize("kind", ["JPEG", "HEIC", "PNG"])
 def test_a_phones_formats_are_not_held_to_pillows_limit(kind, monkeypatch):
     data = heic(scene()) if kind == "HEIC" else saved(scene(), kind)

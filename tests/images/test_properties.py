@@ -12,6 +12,7 @@ from mirage_guard.detector.blank import measure_blankness
 from mirage_guard.errors import LimitError, UsageError
 from mirage_guard.images import ProviderLimits, UnusableImage, limits, open_images
 from tests.images.samples import dicom, heic, saved, saved_all, scene, tagged
+from tests.strict import NO_WARNINGS
 
 SMALL = scene((48, 32))
 FILES = {
@@ -53,7 +54,7 @@ def test_damaged_files_raise_only_our_errors(name, data):
         assert outcome(file[: data.draw(st.none() | places)]).endswith(".")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings(*NO_WARNINGS)
 @settings(seeded, max_examples=200)
 @given(
     arrays(
@@ -67,7 +68,7 @@ def test_any_array_is_read_or_explained(array):
     assert array.tobytes() == before
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings(*NO_WARNINGS)
 @settings(seeded, max_examples=200)
 @given(st.sampled_from(Image.MODES), st.integers(1, 70), st.integers(1, 900), st.integers(0, 9))
 def test_every_mode_and_size_is_read(mode, width, height, seed):
