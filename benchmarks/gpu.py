@@ -48,7 +48,7 @@ def main(device: str = "cuda", rounds: int = 10, batch: int = 64, tests: bool = 
 
         looks: dict[str, Callable[[list[tuple[Frame, str]]], object]] = {
             # As `expect`, because random weights might take the question for a general one.
-            "first look": lambda pairs: scorer.assess(
+            "first look": lambda pairs: scorer.first_look(
                 [([frame], Question("", expect=text)) for frame, text in pairs]
             ),
             "second look": vlm.read_pairs,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from mirage_guard.detector.detector import Detector
@@ -22,30 +22,37 @@ _FILE_NAMES = re.compile(
 )
 
 
-def assess(request: Request, detector: Detector, first_look_only: bool = False) -> Assessment:
-    def judge(question: Question) -> Assessment:
-        return detector.assess([(request.images, question)], first_look_only=first_look_only)[0]
+class Assessor:
+    """Takes one request through both looks. The second goes on from what the first found."""
 
-    question, started = request.question, time.perf_counter()
-    context = "" if question.expect else request.retried or request.instructions
-    if context and _is_wordless(question):
-        local = replace(judge(Question(context)), stand_in=context)
-    else:
-        local = judge(question)
-        is_general = local.verdict.reason is Reason.GENERAL_PROMPT
-        if context and (is_general or (_is_vague_match(local) and not request.retried)):
-            other = judge(Question(context))
-            is_provisional = local.is_provisional or other.is_provisional
-            if is_general or not other.verdict.released:
-                local = replace(other, stand_in=context)
-            local = replace(local, is_provisional=is_provisional)
-    if local.may_be_illegible and not detector.heeds_votes:
-        local = replace(local, may_be_illegible=False)
-    doubt = _doubt(request, local, detector)
-    # Choosing what to judge, and any text that lost, count as finding the subject.
-    rest = time.perf_counter() - started - local.verdict.timings["total"]
-    seconds = {"screen": request.load_seconds} | ({"subject": max(rest, 0)} if context else {})
-    return replace(local, verdict=local.verdict.timed(**seconds), doubt=doubt)
+    def __init__(self, request: Request, detector: Detector) -> None:
+        self.request, self.detector = request, detector
+        self._first: dict[Question, Assessment] = {}
+
+    @property
+    def is_unfinished(self) -> bool:
+        return any(local.unfinished for local in self._first.values())
+
+    def first_look(self) -> Assessment:
+        return self._assess(self._first_look_at)
+
+    def second_look(self) -> Assessment:
+        return self._assess(
+            lambda asked: self.detector.second_look([self._first_look_at(asked)])[0]
+        )
+
+    def _first_look_at(self, question: Question) -> Assessment:
+        if question not in self._first:
+            (self._first[question],) = self.detector.first_look([(self.request.images, question)])
+        return self._first[question]
+
+    def _assess(self, judge: Callable[[Question], Assessment]) -> Assessment:
+        request, detector = self.request, self.detector
+        local = _by_question_or_context(request, judge)
+        if local.may_be_illegible and not detector.heeds_votes:
+            local = replace(local, may_be_illegible=False)
+        verdict = local.verdict.timed(screen=request.load_seconds)
+        return replace(local, verdict=verdict, doubt=_doubt(request, local, detector))
 
 
 def ends_in_blank(verdict: Verdict) -> bool:
@@ -53,6 +60,23 @@ def ends_in_blank(verdict: Verdict) -> bool:
     labels = [(image.index, image.label) for image in verdict.images]
     last = [label for index, label in labels if index == labels[-1][0]]
     return set(last) == {Label.BLANK} and any(label is not Label.BLANK for _, label in labels)
+
+
+def _by_question_or_context(
+    request: Request, judge: Callable[[Question], Assessment]
+) -> Assessment:
+    question = request.question
+    context = "" if question.expect else request.retried or request.instructions
+    if context and _is_wordless(question):
+        return replace(judge(Question(context)), stand_in=context)
+    own = judge(question)
+    is_general = own.verdict.reason is Reason.GENERAL_PROMPT
+    if not (context and (is_general or (_is_vague_match(own) and not request.retried))):
+        return own
+    other = replace(judge(Question(context)), stand_in=context)
+    chosen, lost = (other, own) if is_general or not other.verdict.released else (own, other)
+    # Judging the text that lost counts as finding the subject.
+    return replace(chosen, verdict=chosen.verdict.timed(subject=lost.verdict.timings["total"]))
 
 
 def _is_wordless(question: Question) -> bool:

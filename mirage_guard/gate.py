@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mirage_guard import delivery, flow, lazy, policy, recording, speculation
 from mirage_guard.answer import Reply
-from mirage_guard.assess import assess
+from mirage_guard.assess import Assessor
 from mirage_guard.controls import Controls
 from mirage_guard.errors import RefusedError
 from mirage_guard.flow import Flow, Result
@@ -48,15 +48,13 @@ class Gate:
             verdict = request
         else:
             request = self._as_judged(request)
-            may_go_early = self._may_go_early(endpoint)
-            local = yield from self._assess(request, first_look_only=may_go_early)
-            if may_go_early and self._is_worth_sending_early(local, endpoint):
+            assessor = Assessor(request, self.config.detector)
+            local = yield from self._look(assessor.first_look)
+            if self._goes_early(local, assessor.is_unfinished, endpoint):
                 early = yield from flow.start(send(local.verdict, True))
             try:
-                if local.is_provisional:  # The first look is cached, so only the second costs.
-                    spent = {k: v for k, v in local.verdict.timings.items() if k != "total"}
-                    local = yield from self._assess(replace(request, load_seconds=0.0))
-                    local = replace(local, verdict=local.verdict.timed(**spent))
+                if assessor.is_unfinished:
+                    local = yield from self._look(assessor.second_look)
                 _, verdict = yield from self._settle(request, local, endpoint)
             except BaseException:
                 speculation.discard(early)
@@ -78,7 +76,8 @@ class Gate:
     def judge(self, request: Request, endpoint: Endpoint) -> Flow[tuple[Assessment, Verdict]]:
         """The local stages' findings and the verdict, for a request that will not be sent."""
         request = self._as_judged(request)
-        return (yield from self._settle(request, (yield from self._assess(request)), endpoint))
+        local = yield from self._look(Assessor(request, self.config.detector).second_look)
+        return (yield from self._settle(request, local, endpoint))
 
     def check_delivery(
         self, verdict: Verdict, endpoint: Endpoint, reply: Reply, text_bytes: Callable[[], int]
@@ -126,22 +125,21 @@ class Gate:
         never_probes = self.config.self_assessment == "never"
         return replace(request, is_blank_final=True) if never_probes else request
 
-    def _assess(self, request: Request, *, first_look_only: bool = False) -> Flow[Assessment]:
-        arguments = request, self.config.detector, first_look_only
+    def _look(self, look: Callable[[], Assessment]) -> Flow[Assessment]:
         try:
-            return (yield from self.with_models(assess, *arguments, is_slow=True))
+            return (yield from self.with_models(look, is_slow=True))
         except Exception as error:
             return Assessment(self.failed(error))
 
-    def _may_go_early(self, endpoint: Endpoint) -> bool:
-        is_allowed = self.config.self_assessment in ("auto", "always")
-        return is_allowed and not (endpoint.has_effects or self.config.detector.is_fake)
-
-    def _is_worth_sending_early(self, local: Assessment, endpoint: Endpoint) -> bool:
-        """Whether there is more to wait for, and the request will most likely be released."""
-        has_more = local.is_provisional or policy.wants_probe(local, self.config.self_assessment)
-        is_dropped = self._drops_images(local.verdict, endpoint)
-        return has_more and local.verdict.released and not is_dropped
+    def _goes_early(self, first: Assessment, is_unfinished: bool, endpoint: Endpoint) -> bool:
+        """Whether the request may go before its verdict, and there is anything to wait for."""
+        mode = self.config.self_assessment
+        if mode not in ("auto", "always") or endpoint.has_effects or self.config.detector.is_fake:
+            return False
+        leans_to_release = first.verdict.released and not self._drops_images(
+            first.verdict, endpoint
+        )
+        return leans_to_release and (is_unfinished or policy.wants_probe(first, mode))
 
     def _settle(
         self, request: Request, local: Assessment, endpoint: Endpoint

@@ -6,9 +6,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mirage_guard.verdict import Label, Reason, Verdict
+
+if TYPE_CHECKING:
+    from mirage_guard.detector.steps import Scoring
 
 SelfAssessment = Literal["auto", "when_unsure", "always", "never", "inline"]
 
@@ -100,8 +103,8 @@ class Assessment:
     """The text that was judged in place of a question with no subject."""
     may_be_illegible: bool = False
     """A probe is due, and a vote that nothing can be made out is believed."""
-    is_provisional: bool = False
-    """The second look is due, and has not been taken."""
+    unfinished: Scoring | None = None
+    """If the second look is due and has not been taken, what it starts from."""
     is_partial: bool = False
     """Pages, scenes or sound were not looked at, so no vote can find a mismatch."""
 

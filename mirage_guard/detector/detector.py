@@ -51,8 +51,9 @@ _UNREAD = Intent(
 
 class _Screened(NamedTuple):
     frames: list[Frame]
-    refusal: Verdict | None
-    seconds: float
+    question: Question
+    refusal: Verdict | None = None
+    seconds: float = 0.0
 
 
 class Detector:
@@ -141,24 +142,29 @@ class Detector:
         model = None if self.is_fake else self._intent_model()
         return model.read(text) if model else _UNREAD
 
-    def assess(self, items: Sequence[Item], *, first_look_only: bool = False) -> list[Assessment]:
+    def assess(self, items: Sequence[Item]) -> list[Assessment]:
         """The local stages' findings, as `policy` takes them."""
+        return self.second_look(self.first_look(items))
+
+    def first_look(self, items: Sequence[Item]) -> list[Assessment]:
         if forced := self.forced[-1:]:
-            why = "A test forced this verdict."
             p_related = float(forced[0] is Label.RELATED)
-            return [Assessment(Verdict(forced[0], Reason.FORCED, why, p_related).timed())] * len(
-                items
-            )
+            verdict = Verdict(forced[0], Reason.FORCED, "A test forced this verdict.", p_related)
+            return [Assessment(verdict.timed())] * len(items)
 
         screened = [self._screen(images, question) for images, question in items]
-        questions = [question for _, question in items]
-        jobs = [(s.frames, q) for s, q in zip(screened, questions, strict=True) if not s.refusal]
-        score = self._first_look if first_look_only else self._score
-        scored = iter(score(jobs) if jobs else ())
+        jobs = [(s.frames, s.question) for s in screened if not s.refusal]
+        scored = iter(self._score(jobs) if jobs else ())
         return [
-            self._review(Assessment(s.refusal) if s.refusal else next(scored), s, question)
-            for s, question in zip(screened, questions, strict=True)
+            self._review(Assessment(s.refusal) if s.refusal else next(scored), s) for s in screened
         ]
+
+    def second_look(self, first: Sequence[Assessment]) -> list[Assessment]:
+        """Those of `first_look`'s findings that are unfinished, finished; the rest as they are."""
+        due = [local.unfinished for local in first if local.unfinished]
+        looked = zip(self.scorer.second_look(due) if due else (), due, strict=True)
+        final = (self._review(local, _Screened(s.frames, s.question)) for local, s in looked)
+        return [next(final) if local.unfinished else local for local in first]
 
     @property
     def scorer(self) -> Scorer:
@@ -181,10 +187,7 @@ class Detector:
         return scorer.runner.encoder.runtime.batch_size if scorer else 1
 
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
-        return self.scorer.assess(jobs)
-
-    def _first_look(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
-        return self.scorer.assess(jobs, first_look_only=True)
+        return self.scorer.first_look(jobs)
 
     def _check(self, pairs: list[tuple[ImageInput, Question]]) -> list[Verdict]:
         started = time.perf_counter()
@@ -204,17 +207,18 @@ class Detector:
         if frames and all(frame.blankness.is_blank for frame in frames):
             blank = policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0)
             refusal = replace(blank, features=frames[0].features, images=image_results(frames, {}))
-        return _Screened(frames, refusal, time.perf_counter() - started)
+        return _Screened(frames, question, refusal, time.perf_counter() - started)
 
-    def _review(self, local: Assessment, screened: _Screened, question: Question) -> Assessment:
-        started = time.perf_counter()
+    def _review(self, local: Assessment, screened: _Screened) -> Assessment:
+        started, unfinished = time.perf_counter(), local.unfinished
         if screened.frames and (screened.refusal or not self.is_fake):
             try:
-                local = review(local, screened.frames, _wording(question))
+                local = review(local, screened.frames, _wording(screened.question))
             except UnusableImage as error:
                 local = Assessment(_unusable(error))
-        seconds = screened.seconds + time.perf_counter() - started
-        return replace(local, verdict=local.verdict.timed(screen=seconds))
+        verdict = local.verdict.timed(screen=screened.seconds + time.perf_counter() - started)
+        unfinished = unfinished and replace(unfinished, timings=verdict.timings)
+        return replace(local, verdict=verdict, unfinished=unfinished)
 
     def _intent_model(self) -> IntentModel | None:
         """None if it can't be had, as in an offline deployment that holds the encoder alone."""

@@ -68,27 +68,25 @@ class Scorer:
 
     @property
     def steps(self) -> list[Step]:
-        steps = [
+        """Those of the first look."""
+        return [
             Step("subject", self._find_subjects),
             Step("encode", self._encode, applies=self._may_assume_something),
             Step("fuse", self._fuse, applies=lambda scoring: bool(scoring.evidence)),
         ]
-        if self.vlm:
-            steps.append(Step("second_look", self._look_again, applies=self._is_unsure))
-        return steps
 
-    def assess(
-        self, jobs: Sequence[tuple[list[Frame], Question]], *, first_look_only: bool = False
-    ) -> list[Assessment]:
+    def first_look(self, jobs: Sequence[tuple[list[Frame], Question]]) -> list[Assessment]:
         batch = [Scoring(frames, question, self.rule) for frames, question in jobs]
         for step in self.steps:
-            if first_look_only and step.name == "second_look":
-                return [replace(self.conclude(s), is_provisional=step.applies(s)) for s in batch]
             batch = step(batch)
-        return [self.conclude(scoring) for scoring in batch]
+        return [
+            replace(self._conclude(s), unfinished=s if self._is_unsure(s) else None) for s in batch
+        ]
 
-    def conclude(self, scoring: Scoring) -> Assessment:
-        """The assessment as it stands after "fuse" or any later step."""
+    def second_look(self, unfinished: Sequence[Scoring]) -> list[Assessment]:
+        return [*map(self._conclude, Step("second_look", self._look_again)(unfinished))]
+
+    def _conclude(self, scoring: Scoring) -> Assessment:
         if scoring.scores:
             local = _by_best_frame(scoring, self.calibration.pooled(scoring.scores))
         else:
@@ -111,8 +109,9 @@ class Scorer:
         return not (subject.is_surely_general if self.vlm else subject.is_general)
 
     def _is_unsure(self, scoring: Scoring) -> bool:
-        if any(frame.is_sample for frame in scoring.usable_frames):
-            return False  # No score could refuse it.
+        # No score could refuse a file that was only sampled.
+        if not self.vlm or any(frame.is_sample for frame in scoring.usable_frames):
+            return False
         scores, is_general = scoring.scores, scoring.subject.is_general
         return bool(scores) and self.calibration.needs_second_look(scores, is_general)
 

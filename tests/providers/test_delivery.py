@@ -15,7 +15,6 @@ every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
 
 class Matching(FakeDetector):
     is_fake = False
-    _first_look = FakeDetector._score
 
     def intent(self, text):
         return FakeDetector().intent(text)

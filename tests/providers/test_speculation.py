@@ -26,8 +26,6 @@ class Unsure(FakeDetector):
     def _score(self, jobs):
         return [replace(a, rule=replace(a.rule, is_measured=True)) for a in super()._score(jobs)]
 
-    _first_look = _score
-
 
 @pytest.fixture
 def overlapping(provider):
@@ -174,18 +172,26 @@ def test_a_refusal_closes_the_stream(is_async):
     assert closed.is_set()
 
 
-def test_the_request_goes_during_the_second_look(provider):
-    asked = threading.Event()
+def test_the_request_goes_during_the_second_look_which_resumes_the_first(
+    provider, detector, monkeypatch
+):
+    asked, scorer, first_looks = threading.Event(), detector.scorer, []
 
-    class TwoLooks(Unsure):
-        def _first_look(self, jobs):
-            return [replace(a, is_provisional=True) for a in FakeDetector()._score(jobs)]
+    def look_again(batch):
+        assert asked.wait(20)
+        return [replace(s, scores=dict.fromkeys(s.scores, -9.0)) for s in batch]
 
-        def _score(self, jobs):
-            assert asked.wait(20)
-            return FakeDetector("unrelated")._score(jobs)
+    def is_unsure(scoring):
+        first_looks.append(scoring)
+        return True
 
-    provider.answer = lambda request: asked.set() or "Made up."
-    client = guard(make_client("openai", provider.url), detector=TwoLooks())
+    monkeypatch.setattr(scorer, "_is_unsure", is_unsure)
+    monkeypatch.setattr(scorer, "_look_again", look_again)
+    provider.answer, provider.vote = lambda request: asked.set() or "Made up.", "UNRELATED_REAL"
+    client = guard(make_client("openai", provider.url), detector=detector)
     response = CHAT.create(client, CHAT.user(INVOICE, QUESTION))
-    assert (CHAT.answer(response), verdict_of(response).reason) == (REFUSAL, "local_mismatch")
+    assert CHAT.answer(response) == REFUSAL
+    (first,), timings = first_looks, dict(verdict_of(response).timings)
+    assert timings["encode"] == first.timings["encode"]
+    assert set(timings) == {"screen", "subject", "encode", "fuse", "second_look", "probe", "total"}
+    assert timings.pop("total") == pytest.approx(sum(timings.values()))
