@@ -21,7 +21,7 @@ import openai
 import typer
 
 from mirage_guard import Detector, Verdict, guard, verdict_of
-from mirage_guard.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
+from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import blank_image
 
 Row = dict[str, Any]

@@ -26,7 +26,8 @@ import typer
 from PIL import Image
 
 from benchmarks.inputs import Inputs
-from mirage_guard import Detector, GuardedVLM, guard, process
+from mirage_guard import Detector, GuardedVLM, guard
+from mirage_guard.concurrency import process
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import start_runner

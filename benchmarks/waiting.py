@@ -17,7 +17,7 @@ import openai
 import typer
 
 from mirage_guard import Detector, guard, verdict_of
-from mirage_guard.probe import FITS_NO_IMAGE
+from mirage_guard.gate.probe import FITS_NO_IMAGE
 
 _CALL_SECONDS = 1.5
 

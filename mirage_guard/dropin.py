@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TypeVar, Unpack
 
 from mirage_guard.errors import ArgumentTypeError
+from mirage_guard.gate.settings import Config, Settings
 from mirage_guard.providers.interceptor import Interceptor
 from mirage_guard.providers.registry import describe, hook_for
-from mirage_guard.settings import Config, Settings
 
 Client = TypeVar("Client")
 

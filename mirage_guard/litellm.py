@@ -10,10 +10,11 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from mirage_guard import flow
+from mirage_guard.concurrency import flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import LimitError, UnguardableError, require
-from mirage_guard.probe import Probe
+from mirage_guard.gate.probe import Probe
+from mirage_guard.gate.settings import Config, Settings
 from mirage_guard.providers import carrier
 from mirage_guard.providers.anthropic.messages import MESSAGES
 from mirage_guard.providers.google.gemini import GEMINI
@@ -21,7 +22,6 @@ from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.openai.chat import CHAT
 from mirage_guard.providers.openai.responses import RESPONSES
 from mirage_guard.providers.wire import Json, WireFormat, as_dict, as_text, carries_image
-from mirage_guard.settings import Config, Settings
 from mirage_guard.verdict import Verdict
 
 litellm = require("litellm", "litellm")

@@ -9,12 +9,17 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Unpack
 
-from mirage_guard import flow
 from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Reply, Started
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import LimitError, UsageError
-from mirage_guard.flow import Flow
-from mirage_guard.gate import Gate
+from mirage_guard.gate.gate import Gate
+from mirage_guard.gate.probe import Probe
+from mirage_guard.gate.request import Request
+from mirage_guard.gate.settings import Config, Settings
+from mirage_guard.gate.speculation import opened
+from mirage_guard.gate.votes import inline_prompt, read_inline, vote_line
 from mirage_guard.images import (
     ImageFile,
     ImageInput,
@@ -24,14 +29,9 @@ from mirage_guard.images import (
     export_all,
 )
 from mirage_guard.images.given import export_as_given, rereadable
-from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
-from mirage_guard.request import Request
-from mirage_guard.settings import Config, Settings
-from mirage_guard.speculation import opened
 from mirage_guard.verdict import REFUSAL, Label, Reason, Verdict
-from mirage_guard.votes import inline_prompt, read_inline, vote_line
 
 KNOWN_BLANK = "mirage_guard.known_blank"
 """The key in a PIL image's `info` by which `testing` marks the blanks that it draws."""

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from mirage_guard import Detector, delivery, probe
+from mirage_guard import Detector
+from mirage_guard.gate import delivery, probe
 
 
 @pytest.fixture(scope="session")

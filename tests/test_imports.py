@@ -11,12 +11,11 @@ import mirage_guard
 PACKAGE = Path(mirage_guard.__file__).parent
 # A module may import from its own row, and from those above it.
 LAYERS = [
-    "verdict errors cache telemetry answer policy flow votes process lazy",
+    "verdict errors concurrency telemetry answer policy",
     "images",
     "encoders",
     "detector",
-    "messages request assess probe controls delivery recording settings conversation"
-    " gate speculation",
+    "gate",
     "providers",
     "vlm dropin litellm __init__",
     "evaluation pages",

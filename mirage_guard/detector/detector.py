@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from mirage_guard import policy
+from mirage_guard.concurrency.lazy import Lazy
+from mirage_guard.concurrency.process import uninterrupted
 from mirage_guard.detector.intent import Intent, IntentModel, load_intent_model
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.review import review
@@ -27,9 +29,7 @@ from mirage_guard.images import (
     load_images,
     open_images,
 )
-from mirage_guard.lazy import Lazy
 from mirage_guard.policy import Assessment
-from mirage_guard.process import uninterrupted
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from mirage_guard.concurrency.process import ProcessLock, uninterrupted
 from mirage_guard.detector.excerpt import Excerpts, ends_of
 from mirage_guard.encoders.presets import INTENT, Preset, download
-from mirage_guard.process import ProcessLock, uninterrupted
 
 WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
 # One for each output of the model, in order. `python -m training.intent` prints what they give.

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from mirage_guard.cache import BatchCache
+from mirage_guard.concurrency.cache import BatchCache
+from mirage_guard.concurrency.process import Caller
 from mirage_guard.detector.blank import Blankness, measure_blankness
 from mirage_guard.detector.legibility import Legibility, measure_legibility
 from mirage_guard.detector.pages import PageRanking, rank_pages
 from mirage_guard.images import Loaded, Picture
 from mirage_guard.images.pdf import PdfReader
 from mirage_guard.images.video import VideoReader
-from mirage_guard.process import Caller
 from mirage_guard.verdict import ImageResult, Label, Verdict
 
 _PAGES_IN_FULL = 10  # A PDF with more, empty ones aside, is only sampled.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from mirage_guard.concurrency.process import ProcessLock, uninterrupted
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
 from mirage_guard.encoders.presets import SECOND_LOOK, Preset, download, preset_for
@@ -19,7 +20,6 @@ from mirage_guard.encoders.siglip import SiglipEncoder
 from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.encoders.work_queue import WorkQueue, shared_queue
 from mirage_guard.errors import EncoderError, MirageGuardError, require
-from mirage_guard.process import ProcessLock, uninterrupted
 
 if TYPE_CHECKING:
     from mirage_guard.encoders.smolvlm import SmolVlm

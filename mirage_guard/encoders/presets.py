@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mirage_guard.concurrency.lazy import announce_download
+from mirage_guard.concurrency.process import uninterrupted
 from mirage_guard.encoders import checksums
 from mirage_guard.errors import EncoderError
-from mirage_guard.lazy import announce_download
-from mirage_guard.process import uninterrupted
 
 WEIGHTS = "model.safetensors"
 QUICK_TOKENIZER = "tokenizer.model"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import numpy as np
 from PIL import Image
 
-from mirage_guard.cache import BatchCache
+from mirage_guard.concurrency.cache import BatchCache
 from mirage_guard.encoders.base import Array, KeyedImage, PairEmbedding, SentenceEmbeddings
 from mirage_guard.errors import EncoderError
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from mirage_guard.cache import BatchCache
+from mirage_guard.concurrency.cache import BatchCache
+from mirage_guard.concurrency.lazy import Lazy
 from mirage_guard.encoders.base import Array, KeyedImage
 from mirage_guard.encoders.runner import Group, Pair, in_batches, map_by_image
-from mirage_guard.lazy import Lazy
 
 if TYPE_CHECKING:  # these import torch
     from mirage_guard.encoders.runtime import Runtime

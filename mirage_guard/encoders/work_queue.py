@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from mirage_guard.process import Caller, ProcessLock, uninterrupted
+from mirage_guard.concurrency.process import Caller, ProcessLock, uninterrupted
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

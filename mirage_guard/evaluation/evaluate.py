@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from mirage_guard import flow
+from mirage_guard.concurrency import flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.evaluation.cache import with_disk_cache
@@ -18,10 +18,10 @@ from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record, read_records
 from mirage_guard.evaluation.run import for_each_request
 from mirage_guard.evaluation.votes import CacheChoice, Voter, cache_for, live_voter, recorded
-from mirage_guard.gate import Gate
+from mirage_guard.gate.gate import Gate
+from mirage_guard.gate.request import Request
+from mirage_guard.gate.settings import Config
 from mirage_guard.policy import SelfAssessment
-from mirage_guard.request import Request
-from mirage_guard.settings import Config
 from mirage_guard.verdict import Label
 
 Mode = Literal["local", "votes", "live"]

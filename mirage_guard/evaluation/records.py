@@ -19,9 +19,9 @@ from mirage_guard.detector.question import Question
 from mirage_guard.errors import MirageGuardError, UsageError
 from mirage_guard.evaluation import cells
 from mirage_guard.evaluation.tables import Cells, DataError, read_table, word
+from mirage_guard.gate.recording import RECORDS_FILE
 from mirage_guard.images import ImageSource, Picture, ProviderLimits, open_images
 from mirage_guard.images.limits import MAX_IMAGE_BYTES
-from mirage_guard.recording import RECORDS_FILE
 from mirage_guard.verdict import Label
 
 log = logging.getLogger("mirage_guard")

@@ -11,8 +11,8 @@ from mirage_guard.errors import LimitError
 from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import Record, group_by_image
 from mirage_guard.evaluation.tables import DataError
+from mirage_guard.gate.request import Request
 from mirage_guard.images import UnusableImage
-from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Reason, Verdict
 
 Result = TypeVar("Result")

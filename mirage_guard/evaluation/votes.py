@@ -13,8 +13,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
-from mirage_guard import flow, policy
+from mirage_guard import policy
 from mirage_guard.answer import Reply
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.screening import image_results
 from mirage_guard.errors import MirageGuardError, UsageError
@@ -22,14 +24,13 @@ from mirage_guard.evaluation.cache import DiskCache
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.run import for_each_request
-from mirage_guard.flow import Flow
+from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
+from mirage_guard.gate.request import Request
+from mirage_guard.gate.votes import read_vote, vote_line
 from mirage_guard.policy import Assessment, Vote
-from mirage_guard.probe import Endpoint, Probe, build_probe, send_probe
 from mirage_guard.providers.adapter import Adapter
 from mirage_guard.providers.registry import adapter_for
-from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Usage
-from mirage_guard.votes import read_vote, vote_line
 
 log = logging.getLogger("mirage_guard")
 

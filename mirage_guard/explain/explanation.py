@@ -14,8 +14,8 @@ from mirage_guard.errors import UsageError
 from mirage_guard.explain import panels
 from mirage_guard.explain.findings import Findings, investigate
 from mirage_guard.explain.sheet import draw_sheet
+from mirage_guard.gate.settings import Config
 from mirage_guard.images import ImageInput
-from mirage_guard.settings import Config
 from mirage_guard.verdict import Verdict
 
 _CONTEXT = 400

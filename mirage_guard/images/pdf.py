@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import pypdfium2 as pdfium
 from PIL import Image
 
+from mirage_guard.concurrency.process import uninterrupted
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.reader import Reader, spread
 from mirage_guard.images.render import ANALYSIS_SIDE, MAX_REDUCED_PIXELS, Page
 from mirage_guard.images.unusable import UnusableImage, decoding
-from mirage_guard.process import uninterrupted
 
 PDF = "application/pdf"
 

@@ -12,11 +12,11 @@ from typing import Any
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from mirage_guard import flow
 from mirage_guard.answer import Reply
-from mirage_guard.flow import Flow
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
+from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.images import ImageFile, ProviderLimits
-from mirage_guard.probe import Endpoint, Probe
 
 
 @dataclass(frozen=True)

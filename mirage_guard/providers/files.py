@@ -7,9 +7,9 @@ import mimetypes
 import re
 from contextlib import suppress
 
+from mirage_guard.gate.messages import Attachment, ImagePart
 from mirage_guard.images.pdf import PDF
 from mirage_guard.images.sources import media_type_of
-from mirage_guard.messages import Attachment, ImagePart
 from mirage_guard.providers.wire import Json
 
 _BASE64 = re.compile(r"[\w+/=\s-]{24,}", re.ASCII)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import takewhile
 
-from mirage_guard.cache import BatchCache
-from mirage_guard.conversation import Conversation
+from mirage_guard.concurrency.cache import BatchCache
 from mirage_guard.detector.blank import measure_blankness
 from mirage_guard.errors import LimitError
+from mirage_guard.gate.conversation import Conversation
+from mirage_guard.gate.messages import ImagePart, load_parts
 from mirage_guard.images import Picture, Unseen, UnusableImage
-from mirage_guard.messages import ImagePart, load_parts
 from mirage_guard.verdict import Label, Reason, Verdict
 
 BLANK_NOTE = "[This image is blank: it shows nothing.]"

@@ -17,9 +17,9 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from mirage_guard import flow
-from mirage_guard.flow import Flow
-from mirage_guard.probe import Probe
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
+from mirage_guard.gate.probe import Probe
 from mirage_guard.providers import carrier
 from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.sdk import probe_timeout

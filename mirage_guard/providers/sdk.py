@@ -10,11 +10,11 @@ from contextlib import aclosing, closing
 from functools import partial
 from typing import Any, ClassVar
 
-from mirage_guard import flow
 from mirage_guard.answer import Reply
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
 from mirage_guard.errors import UsageError
-from mirage_guard.flow import Flow
-from mirage_guard.probe import Endpoint, Probe
+from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from mirage_guard.answer import Reply
+from mirage_guard.gate.messages import Message
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Message
 from mirage_guard.verdict import Usage
 
 Json: TypeAlias = dict[str, Any]

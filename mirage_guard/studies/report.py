@@ -17,8 +17,8 @@ from mirage_guard.evaluation.evaluate import Evaluation, evaluate
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
+from mirage_guard.gate.settings import Config
 from mirage_guard.providers.registry import adapter_for
-from mirage_guard.settings import Config
 from mirage_guard.studies.blocks import NotEnough
 from mirage_guard.studies.data import Backend, StudyData, Votes
 from mirage_guard.studies.features import own_features

@@ -3,7 +3,7 @@
 import pytest
 
 from mirage_guard import GuardedVLM
-from mirage_guard.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
+from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import FakeVLM
 
 GOOD, BAD = "What is the total on this invoice?", "Is there fluid in the lung on this X-ray?"

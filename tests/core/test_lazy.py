@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mirage_guard import lazy
+from mirage_guard.concurrency import lazy
+from mirage_guard.concurrency.lazy import Lazy, announce_download, optional
+from mirage_guard.concurrency.process import Caller, cancelled
 from mirage_guard.errors import EncoderError
-from mirage_guard.lazy import Lazy, announce_download, optional
-from mirage_guard.process import Caller, cancelled
 
 
 def test_callers_share_one_load():

@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirage_guard.policy import Vote
-from mirage_guard.votes import (
+from mirage_guard.gate.votes import (
     inline_prompt,
     probe_prompt,
     read_inline,
     read_vote,
 )
+from mirage_guard.policy import Vote
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 FRAGMENTS = ["IMAGE_CLASS:", "image class :", "Image\\_Class: ", " RELATED", "ANSWER:", "</think>"]

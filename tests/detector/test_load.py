@@ -101,7 +101,8 @@ def test_an_expectation_without_letters_is_judged(detector, drawings):
 def test_watching_does_not_wait_for_a_hub_that_hangs(tmp_path):
     program = """
 from PIL import Image
-from mirage_guard import GuardedVLM, lazy
+from mirage_guard import GuardedVLM
+from mirage_guard.concurrency import lazy
 from mirage_guard.testing import FakeVLM
 
 lazy._LONGEST_WAIT = 1e6

@@ -6,8 +6,8 @@ from contextvars import copy_context
 
 import pytest
 
+from mirage_guard.concurrency.process import cancelled
 from mirage_guard.encoders.work_queue import WorkQueue
-from mirage_guard.process import cancelled
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, judging, verdict_of
-from mirage_guard.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
+from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from tests.providers import wire
 from tests.providers.clients import BLANK, QUESTION, make_client
 from tests.providers.wire import CHAT, RESPONSES

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from mirage_guard import REFUSAL, GuardedVLM, Reason, delivery, guard, verdict_of
+from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, verdict_of
+from mirage_guard.gate import delivery
 from mirage_guard.testing import FakeDetector
 from tests.providers import wire
 from tests.providers.clients import INVOICE, QUESTION, make_client, resolved

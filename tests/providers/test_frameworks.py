@@ -31,7 +31,7 @@ def calling(name, **arguments):
 @pytest.fixture
 def example(provider, monkeypatch, tmp_path):
     """Runs an example on an image, and gives its globals."""
-    monkeypatch.setattr("mirage_guard.settings.DEFAULT_DETECTOR", FakeDetector())
+    monkeypatch.setattr("mirage_guard.gate.settings.DEFAULT_DETECTOR", FakeDetector())
     for name, value in (provider.environment | {"LANGSMITH_TRACING": "false"}).items():
         monkeypatch.setenv(name, value)
 

@@ -13,13 +13,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, flow, guard, verdict_of
+from mirage_guard import REFUSAL, GuardedVLM, Label, Reason, RefusedError, guard, verdict_of
+from mirage_guard.concurrency import flow
 from mirage_guard.errors import ArgumentTypeError, UsageError
+from mirage_guard.gate.settings import Config
 from mirage_guard.providers.anthropic import messages
 from mirage_guard.providers.google import gemini
 from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.openai import chat, responses
-from mirage_guard.settings import Config
 from mirage_guard.testing import FakeDetector, force_verdict
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, data_url, make_client

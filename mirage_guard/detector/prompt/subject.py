@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mirage_guard.cache import BatchCache
+from mirage_guard.concurrency.cache import BatchCache
 from mirage_guard.detector.prompt.passages import readable, split_passages
 from mirage_guard.detector.prompt.sentence_head import SentenceHead, SentenceScore
 from mirage_guard.detector.question import Question

@@ -9,9 +9,9 @@ from typing import Any
 import anthropic
 
 from mirage_guard.errors import UsageError
+from mirage_guard.gate.probe import Probe
 from mirage_guard.images import ProviderLimits
 from mirage_guard.images.pdf import PDF
-from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.anthropic.messages import MESSAGES
 from mirage_guard.providers.sdk import RestAdapter, request_bytes

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mirage_guard.gate.messages import Attachment, Content, Message, Role
+from mirage_guard.gate.votes import VOTE_SCHEMA
 from mirage_guard.images import ImageFile
 from mirage_guard.images.pdf import PDF
-from mirage_guard.messages import Attachment, Content, Message, Role
 from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
@@ -21,7 +22,6 @@ from mirage_guard.providers.wire import (
     token_usage,
 )
 from mirage_guard.verdict import Usage
-from mirage_guard.votes import VOTE_SCHEMA
 
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
 _SENT_ONCE = ("system", "tools")  # A thread keeps them from its first request.

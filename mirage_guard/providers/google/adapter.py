@@ -8,10 +8,10 @@ from typing import Any
 from google.genai import client as genai
 from google.genai import types
 
+from mirage_guard.gate.probe import Probe
 from mirage_guard.images import ProviderLimits
 from mirage_guard.images.pdf import PDF
 from mirage_guard.images.video import VIDEO_TYPES
-from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.google.gemini import GEMINI
 from mirage_guard.providers.sdk import SdkAdapter, probe_timeout, request_bytes

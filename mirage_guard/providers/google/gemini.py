@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from mirage_guard.gate.messages import Content, Message, Role
+from mirage_guard.gate.votes import VOTE_SCHEMA
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Content, Message, Role
 from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
@@ -22,7 +23,6 @@ from mirage_guard.providers.wire import (
     token_usage,
 )
 from mirage_guard.verdict import Usage
-from mirage_guard.votes import VOTE_SCHEMA
 
 _ROLES: dict[str, Role] = {"model": "assistant", "system": "system"}
 _TOOL_RESULTS = ("functionResponse", "toolResponse")

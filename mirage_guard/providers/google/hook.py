@@ -12,15 +12,15 @@ from typing import Any
 from google import genai
 from google.genai import types
 
-from mirage_guard import flow
-from mirage_guard.flow import Flow
-from mirage_guard.probe import Probe
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
+from mirage_guard.gate.probe import Probe
+from mirage_guard.gate.speculation import opened
 from mirage_guard.providers import carrier
 from mirage_guard.providers.google.adapter import connection, probe_http_options
 from mirage_guard.providers.google.gemini import GEMINI
 from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.wire import Json, as_dict, carries_image, leaves
-from mirage_guard.speculation import opened
 from mirage_guard.verdict import Verdict
 
 _GENERATE = re.compile(r":(streamG|g)enerateContent(\?.*)?$")

@@ -10,12 +10,12 @@ from typing import Any
 
 import openai
 
-from mirage_guard import flow
+from mirage_guard.concurrency import flow
+from mirage_guard.concurrency.flow import Flow
 from mirage_guard.errors import UsageError
-from mirage_guard.flow import Flow
+from mirage_guard.gate.probe import Probe
 from mirage_guard.images import ProviderLimits
 from mirage_guard.images.pdf import PDF
-from mirage_guard.probe import Probe
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.openai.chat import CHAT, is_openai
 from mirage_guard.providers.sdk import RestAdapter, request_bytes

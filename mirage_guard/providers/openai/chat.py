@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from mirage_guard.gate.messages import Attachment, Content, Message, Role
+from mirage_guard.gate.votes import VOTE_SCHEMA
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Attachment, Content, Message, Role
 from mirage_guard.providers.files import read_file
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
@@ -25,7 +26,6 @@ from mirage_guard.providers.wire import (
     token_usage,
 )
 from mirage_guard.verdict import Usage
-from mirage_guard.votes import VOTE_SCHEMA
 
 ROLES: dict[str, Role] = {
     "system": "system",

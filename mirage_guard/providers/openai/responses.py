@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mirage_guard.gate.messages import Attachment, Message
 from mirage_guard.images import ImageFile
-from mirage_guard.messages import Attachment, Message
 from mirage_guard.providers.openai.chat import (
     ROLES,
     VOTE_FORMAT,

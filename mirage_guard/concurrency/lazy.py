@@ -12,8 +12,8 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from mirage_guard.concurrency.process import ProcessLock, cancelled
 from mirage_guard.errors import EncoderError
-from mirage_guard.process import ProcessLock, cancelled
 
 log = logging.getLogger("mirage_guard")
 

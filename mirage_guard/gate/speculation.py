@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from mirage_guard.answer import Reply
-from mirage_guard.flow import Pending
+from mirage_guard.concurrency.flow import Pending
 
 _closing: set[asyncio.Future[Any]] = set()  # The event loop keeps only weak references to tasks.
 

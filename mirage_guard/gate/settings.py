@@ -7,10 +7,10 @@ import os
 from collections.abc import Callable, Collection
 from typing import TypedDict, get_args
 
-from mirage_guard import recording
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import ArgumentTypeError, UsageError
+from mirage_guard.gate import recording
 from mirage_guard.policy import SelfAssessment
 from mirage_guard.verdict import REFUSAL, Reason, Verdict
 

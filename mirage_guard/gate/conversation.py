@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from mirage_guard import policy
 from mirage_guard.detector.question import Question
+from mirage_guard.gate.messages import Attachment, ImagePart, Message, load_parts
+from mirage_guard.gate.probe import clip
+from mirage_guard.gate.request import Request, judged_text
+from mirage_guard.gate.settings import Config
 from mirage_guard.images import Unseen, UnusableImage
-from mirage_guard.messages import Attachment, ImagePart, Message, load_parts
-from mirage_guard.probe import clip
-from mirage_guard.request import Request, judged_text
-from mirage_guard.settings import Config
 from mirage_guard.verdict import REFUSAL, Verdict
 
 _TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)

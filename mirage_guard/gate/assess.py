@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
+from mirage_guard.gate.request import Request
 from mirage_guard.images import Picture, Unseen
 from mirage_guard.policy import Assessment, Doubt
-from mirage_guard.request import Request
 from mirage_guard.verdict import Label, Reason, Verdict
 
 _VAGUE_BELOW = 0.7

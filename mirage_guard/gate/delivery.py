@@ -12,10 +12,10 @@ from cachetools import TTLCache
 from PIL import Image, ImageDraw
 
 from mirage_guard.answer import Reply
-from mirage_guard.flow import Flow
+from mirage_guard.concurrency.flow import Flow
+from mirage_guard.gate.probe import Endpoint, Probe, send_probe
+from mirage_guard.gate.votes import after_thinking
 from mirage_guard.images import ImageFile
-from mirage_guard.probe import Endpoint, Probe, send_probe
-from mirage_guard.votes import after_thinking
 
 log = logging.getLogger("mirage_guard")
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from cachetools import TTLCache
 
 from mirage_guard.answer import Reply
-from mirage_guard.assess import ends_in_blank
-from mirage_guard.flow import Flow
+from mirage_guard.concurrency.flow import Flow
+from mirage_guard.gate.assess import ends_in_blank
+from mirage_guard.gate.request import Request
+from mirage_guard.gate.votes import probe_prompt, quote
 from mirage_guard.images import ImageFile, Picture, Unseen
 from mirage_guard.images.export import THUMBNAIL_SIDE
 from mirage_guard.images.pdf import PdfReader
 from mirage_guard.policy import Assessment, Doubt
-from mirage_guard.request import Request
 from mirage_guard.verdict import Label
-from mirage_guard.votes import probe_prompt, quote
 
 _MAX_IMAGES = 4
 _READING_SIDE = 1536  # On a thumbnail, no small print is legible.

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
-from mirage_guard.process import ProcessLock
+from mirage_guard.concurrency.process import ProcessLock
 
 Value = TypeVar("Value")
 Source = TypeVar("Source")

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-from mirage_guard import process
+from mirage_guard.concurrency import process
 
 Result = TypeVar("Result")
 

@@ -11,12 +11,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mirage_guard.errors import UsageError
+from mirage_guard.gate.request import Request
 from mirage_guard.images import ImageFile, Picture, ProviderLimits, UnusableImage
 from mirage_guard.images.limits import MAX_IMAGE_BYTES
 from mirage_guard.images.pdf import PDF
 from mirage_guard.images.video import VIDEO_TYPES
 from mirage_guard.policy import Assessment
-from mirage_guard.request import Request
 from mirage_guard.verdict import Verdict
 
 RECORDS_FILE = "records.jsonl"

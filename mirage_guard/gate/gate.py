@@ -7,19 +7,21 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from mirage_guard import delivery, flow, lazy, policy, recording, speculation
+from mirage_guard import policy
 from mirage_guard.answer import Reply
-from mirage_guard.assess import Assessor
-from mirage_guard.controls import Controls
+from mirage_guard.concurrency import flow, lazy
+from mirage_guard.concurrency.flow import Flow, Result
 from mirage_guard.errors import RefusedError
-from mirage_guard.flow import Flow, Result
+from mirage_guard.gate import delivery, recording, speculation
+from mirage_guard.gate.assess import Assessor
+from mirage_guard.gate.controls import Controls
+from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
+from mirage_guard.gate.request import Request, as_judged
+from mirage_guard.gate.settings import Config
+from mirage_guard.gate.votes import read_vote
 from mirage_guard.policy import Assessment, Vote
-from mirage_guard.probe import Endpoint, Probe, build_probe, send_probe
-from mirage_guard.request import Request, as_judged
-from mirage_guard.settings import Config
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict
-from mirage_guard.votes import read_vote
 
 log = logging.getLogger("mirage_guard")
 

@@ -1,0 +1,1 @@
+"""Work across threads, tasks and processes. Knows nothing of images or verdicts."""
