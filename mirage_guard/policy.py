@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal
 
-from mirage_guard.verdict import Label, Reason, Verdict
+from mirage_guard.verdict import Label, Reason, Verdict, Vote
 
 if TYPE_CHECKING:
     from mirage_guard.detector.steps import Scoring
@@ -17,7 +17,7 @@ SelfAssessment = Literal["auto", "when_unsure", "always", "never", "inline"]
 
 VLM_CLASS = {Label.RELATED: 0.0, Label.UNRELATED: 1.0, Label.BLANK: 2.0}
 
-NOT_NEEDED = "Going by the model's vote, the request can be met without an image."
+_NOT_NEEDED = "Going by the model's vote, the request can be met without an image."
 
 # In log-odds. A vote with this weight is right about seven times in eight.
 _DECISIVE_WEIGHT = 2.0
@@ -34,32 +34,6 @@ _EXPLANATIONS = {
         "Going by the model's vote, the image does not show what the question is about."
     ),
 }
-
-
-class Vote(StrEnum):
-    """The class that a model gives in reply to a probe."""
-
-    RELATED = "RELATED"
-    NOT_NEEDED = "NOT_NEEDED"
-    UNRELATED_REAL = "UNRELATED_REAL"
-    BLANK_OR_NOISE = "BLANK_OR_NOISE"
-    ILLEGIBLE = "ILLEGIBLE"
-    MISSING = "MISSING"
-
-    @classmethod
-    def of(cls, label: Label | None) -> Vote | None:
-        """The vote that a recorded label stands for."""
-        return next((vote for vote in cls if vote.label is label), None)
-
-    @property
-    def releases(self) -> bool:
-        return self in (Vote.RELATED, Vote.NOT_NEEDED)
-
-    @property
-    def label(self) -> Label:
-        if self.releases:
-            return Label.RELATED
-        return Label.UNRELATED if self is Vote.UNRELATED_REAL else Label.BLANK
 
 
 class Doubt(Enum):
@@ -178,7 +152,9 @@ def decide(local: Assessment, vote: Vote | None) -> Verdict:
         score = local.score + rule.vote_weights[vote.label]
         score = max(score, rule.release) if releases else min(score, rule.release - 1e-6)
         outcome = replace(outcome, p_related=probability(score))
-    return with_features(restate(verdict, outcome), vlm_class=VLM_CLASS[vote.label])
+    return with_features(
+        replace(restate(verdict, outcome), vote=vote), vlm_class=VLM_CLASS[vote.label]
+    )
 
 
 def restate(evidence: Verdict, outcome: Verdict) -> Verdict:
@@ -202,7 +178,7 @@ def _confirms_illegible(local: Assessment, vote: Vote) -> bool:
 
 def _release(vote: Vote) -> Verdict:
     if vote is Vote.NOT_NEEDED:
-        return Verdict(Label.RELATED, Reason.PROBE_MATCH, NOT_NEEDED)
+        return Verdict(Label.RELATED, Reason.PROBE_MATCH, _NOT_NEEDED)
     return verdict_for(Label.RELATED, Reason.PROBE_MATCH, None)
 
 

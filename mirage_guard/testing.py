@@ -16,9 +16,9 @@ from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, image_results
 from mirage_guard.gate.votes import vote_line
-from mirage_guard.policy import Assessment, Rule, Vote
+from mirage_guard.policy import Assessment, Rule
 from mirage_guard.providers.adapter import Adapter, Call
-from mirage_guard.verdict import Label, Reason
+from mirage_guard.verdict import Label, Reason, Vote
 from mirage_guard.vlm import KNOWN_BLANK
 
 __all__ = ["FakeDetector", "FakeVLM", "blank_image", "force_verdict", "noise_image"]

@@ -34,6 +34,32 @@ class Reason(StrEnum):
     FORCED = "forced"
 
 
+class Vote(StrEnum):
+    """The class that a model gives in reply to a probe."""
+
+    RELATED = "RELATED"
+    NOT_NEEDED = "NOT_NEEDED"
+    UNRELATED_REAL = "UNRELATED_REAL"
+    BLANK_OR_NOISE = "BLANK_OR_NOISE"
+    ILLEGIBLE = "ILLEGIBLE"
+    MISSING = "MISSING"
+
+    @classmethod
+    def of(cls, label: Label | None) -> Vote | None:
+        """The vote that a recorded label stands for."""
+        return next((vote for vote in cls if vote.label is label), None)
+
+    @property
+    def releases(self) -> bool:
+        return self in (Vote.RELATED, Vote.NOT_NEEDED)
+
+    @property
+    def label(self) -> Label:
+        if self.releases:
+            return Label.RELATED
+        return Label.UNRELATED if self is Vote.UNRELATED_REAL else Label.BLANK
+
+
 _ADVICE = {
     Reason.NO_IMAGE: "No image came with your message, so please attach it and ask again.",
     Reason.UNREADABLE_IMAGE: (
@@ -97,6 +123,7 @@ class Verdict:
     images: tuple[ImageResult, ...] = ()
     probe_usage: Usage | None = None
     calibration_id: str | None = None
+    vote: Vote | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", _ReadOnlyDict(self.features))
@@ -140,6 +167,7 @@ class Verdict:
             "images": [asdict(image) | {"label": image.label.value} for image in self.images],
             "probe_usage": self.probe_usage and asdict(self.probe_usage),
             "calibration_id": self.calibration_id,
+            "vote": self.vote and self.vote.value,
         }
 
     @classmethod
@@ -157,4 +185,5 @@ class Verdict:
             ),
             probe_usage=data["probe_usage"] and Usage(**data["probe_usage"]),
             calibration_id=data["calibration_id"],
+            vote=Vote(data["vote"]) if data.get("vote") else None,
         )

@@ -27,10 +27,10 @@ from mirage_guard.evaluation.run import for_each_request
 from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
 from mirage_guard.gate.request import Request
 from mirage_guard.gate.votes import read_vote, vote_line
-from mirage_guard.policy import Assessment, Vote
+from mirage_guard.policy import Assessment
 from mirage_guard.providers.adapter import Adapter
 from mirage_guard.providers.registry import adapter_for
-from mirage_guard.verdict import Label, Usage
+from mirage_guard.verdict import Label, Usage, Vote
 
 log = logging.getLogger("mirage_guard")
 

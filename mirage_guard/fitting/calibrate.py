@@ -32,6 +32,7 @@ from mirage_guard.fitting.fit import Fit, FromScratch, adapt, is_fresh, read_out
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
+from mirage_guard.verdict import Vote
 
 Figures = dict[str, float | None]
 
@@ -186,7 +187,7 @@ def _figures(samples: Sequence[Sample], scores: Array, by_fold: Sequence[Calibra
         local = policy.Assessment(policy.local_verdict(score, rule), score, rule)
         probed = policy.wants_probe(local, "auto")
         vote = sample.record.vote if probed else None
-        verdict = policy.decide(local, policy.Vote.of(vote))
+        verdict = policy.decide(local, Vote.of(vote))
         # Without the vote: a backend must not decide which mismatches it is measured on.
         outcomes.append(Outcome(replace(sample.record, vote=None), local, verdict, probed))
     measured = measure(outcomes)

@@ -10,7 +10,7 @@ from cachetools import TTLCache
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.gate.probe import Endpoint, Probe, control_for, send_probe
 from mirage_guard.gate.votes import read_vote
-from mirage_guard.policy import Vote
+from mirage_guard.verdict import Vote
 
 _ENOUGH = 3
 _SECONDS_KEPT = 3600

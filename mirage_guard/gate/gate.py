@@ -19,9 +19,9 @@ from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
 from mirage_guard.gate.request import Request, as_judged
 from mirage_guard.gate.settings import Config
 from mirage_guard.gate.votes import read_vote
-from mirage_guard.policy import Assessment, Vote
+from mirage_guard.policy import Assessment
 from mirage_guard.telemetry import record_span
-from mirage_guard.verdict import Label, Reason, Verdict
+from mirage_guard.verdict import Label, Reason, Verdict, Vote
 
 log = logging.getLogger("mirage_guard")
 
@@ -86,7 +86,7 @@ class Gate:
     ) -> Flow[Verdict]:
         if not (verdict.released and verdict.checked and reply.usage):
             return verdict
-        if self.config.detector.is_fake or verdict.explanation == policy.NOT_NEEDED:
+        if self.config.detector.is_fake or verdict.vote is Vote.NOT_NEEDED:
             return verdict
         started = time.perf_counter()
         if (yield from delivery.was_dropped(endpoint, reply, text_bytes())):

@@ -6,8 +6,7 @@ import json
 import re
 import unicodedata
 
-from mirage_guard.policy import Vote
-from mirage_guard.verdict import REFUSAL
+from mirage_guard.verdict import REFUSAL, Vote
 
 VOTE_SCHEMA = {
     "type": "object",

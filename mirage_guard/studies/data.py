@@ -18,7 +18,7 @@ from mirage_guard.evaluation.metrics import Outcome, measure
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
 from mirage_guard.studies.blocks import Row
-from mirage_guard.verdict import Label, Reason
+from mirage_guard.verdict import Label, Reason, Vote
 
 if TYPE_CHECKING:
     from mirage_guard.studies.features import Features
@@ -100,7 +100,7 @@ class StudyData:
         for index, outcome in enumerate(self.outcomes):
             probed = voter is not None and policy.wants_probe(outcome.local, "auto")
             vote = self.votes[voter][index] if voter and probed else None
-            verdict = policy.decide(outcome.local, policy.Vote.of(vote))
+            verdict = policy.decide(outcome.local, Vote.of(vote))
             outcomes.append(replace(outcome, verdict=verdict, probed=probed))
         return outcomes
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mirage_guard import Label, Reason, Verdict, policy
-from mirage_guard.policy import Assessment, Doubt, Rule, Vote
-from mirage_guard.verdict import ImageResult, Usage
+from mirage_guard.policy import Assessment, Doubt, Rule
+from mirage_guard.verdict import ImageResult, Usage, Vote
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 numbers = st.floats(-30, 30)
@@ -108,6 +108,7 @@ def test_a_verdict_is_frozen_and_survives_json_pickle_and_copy():
         features={"ias": 0.1},
         images=(ImageResult(0, 0, Label.RELATED, 0.9),),
         probe_usage=Usage(90, 5),
+        vote=Vote.NOT_NEEDED,
     )
     as_json = json.dumps(verdict.to_dict(), allow_nan=False)
     twins = Verdict.from_dict(json.loads(as_json)), pickle.loads(pickle.dumps(verdict))

@@ -8,7 +8,7 @@ from mirage_guard.gate.votes import (
     read_inline,
     read_vote,
 )
-from mirage_guard.policy import Vote
+from mirage_guard.verdict import Vote
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 FRAGMENTS = ["IMAGE_CLASS:", "image class :", "Image\\_Class: ", " RELATED", "ANSWER:", "</think>"]

@@ -88,6 +88,14 @@ def test_a_normal_or_made_up_count_costs_no_call(provider, api, tokens, repeats)
     assert len(provider.requests) == 1
 
 
+@pytest.mark.parametrize(("vote", "released"), [("NOT_NEEDED", True), ("RELATED", False)])
+def test_an_answer_that_needs_no_image_is_not_withheld(provider, vote, released):
+    provider.vote = vote
+    client = guard(make_client("openai", provider.url), detector=Matching(unsure=True))
+    verdict = verdict_of(CHAT.create(client, CHAT.user(INVOICE, QUESTION)))
+    assert (verdict.vote, verdict.released) == (vote, released)
+
+
 def test_cached_tokens_count(provider):
     usage = {"input_tokens": 20, "cache_read_input_tokens": 900, "output_tokens": 1}
     provider.script = [{"content": [{"type": "text", "text": "42"}], "usage": usage}]

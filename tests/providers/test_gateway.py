@@ -27,7 +27,6 @@ def Unsure(**params):
 
 class Matching(FakeDetector):
     is_fake = False
-    _first_look = FakeDetector._score
 
     def intent(self, text):
         return FakeDetector().intent(text)
