@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import time
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from cachetools import TTLCache
@@ -83,8 +82,7 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
             return
         (call, released), gate, started = sent, self.interceptor.gate, time.time()
         endpoint, reply = self.interceptor.endpoint(call), call.wire.reply(response)
-        text_bytes = partial(call.wire.text_bytes, call.body)
-        verdict = await flow.arun(gate.check_delivery(released, endpoint, reply, text_bytes))
+        verdict = await flow.arun(gate.check_delivery(released, endpoint, reply, call.text_bytes))
         if verdict is not released:
             gate.announce(verdict)
             self._report(call, data, verdict, gate.config.blocks(verdict), started)

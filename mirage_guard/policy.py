@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SelfAssessment = Literal["auto", "when_unsure", "always", "never", "inline"]
 
+SENDS_EARLY = ("auto", "always")
 VLM_CLASS = {Label.RELATED: 0.0, Label.UNRELATED: 1.0, Label.BLANK: 2.0}
 
 _NOT_NEEDED = "Going by the model's vote, the request can be met without an image."
@@ -120,6 +121,21 @@ def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
         return True
     # Inline, the vote comes free with any answer that we might release.
     return rule.low <= local.score and (mode == "inline" or local.score < rule.high)
+
+
+def expects_probe(first: Assessment, mode: SelfAssessment) -> bool:
+    """Whether a probe may go before the second look, which will hardly make it needless.
+
+    A score that leans to release is no reason: the second look often clears it.
+    """
+    at_best = replace(first, score=math.inf) if first.verdict.released else first
+    return mode in SENDS_EARLY and wants_probe(at_best, mode)
+
+
+def expects_control(local: Assessment) -> bool:
+    """Whether a vote to release is likely, and would need a control: a refusal that is unsure."""
+    is_unsure = local.rule is not None and local.score >= local.rule.low
+    return is_unsure and needs_control(local, Vote.RELATED)
 
 
 def needs_control(local: Assessment, vote: Vote) -> bool:

@@ -14,6 +14,7 @@ from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import LimitError, UsageError
+from mirage_guard.gate.delivery import bytes_in
 from mirage_guard.gate.gate import Gate
 from mirage_guard.gate.probe import Probe
 from mirage_guard.gate.request import Request
@@ -157,7 +158,7 @@ class GuardedVLM:
 
         def text_bytes() -> int:
             sent = inline_prompt(prompt) if inline_answer else prompt
-            return len((sent + request.instructions).encode(errors="replace"))
+            return bytes_in(sent + request.instructions)
 
         served = self._gate.serve(turn, replace(endpoint, send=probe), send, text_bytes)
         verdict, reply = yield from served

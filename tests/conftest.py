@@ -59,4 +59,5 @@ def tiny_open_clip(tmp_path_factory):
 def _forget_endpoints():
     """Tests share one loopback address, and what the process learns of a server is kept by that."""
     delivery._drops.clear()
+    delivery._hints.clear()
     probe._needs_plain.clear()

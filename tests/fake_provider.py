@@ -133,8 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
         if request.is_probe:
             is_inline = b"ANSWER: <" in request.raw
             text = f"IMAGE_CLASS: {vote}" + (f"\nANSWER: {text}" if is_inline else "")
-        response, events = write(text, request.body.get("model", "fake-model"))
-        response = json.loads(_INPUT_COUNT.sub(rf"\g<1>{tokens}", json.dumps(response)))
+        written = json.dumps(write(text, request.body.get("model", "fake-model")))
+        response, events = json.loads(_INPUT_COUNT.sub(rf"\g<1>{tokens}", written))
+        if request.body.get("stream_options"):
+            events.append(events[0] | {"choices": [], "usage": response["usage"]})
         if request.body.get("stream") or "stream" in self.path.lower():
             return self._send_events(scripted or events)
         return self._send_json(scripted or response)

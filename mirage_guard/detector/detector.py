@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from mirage_guard import policy
 from mirage_guard.concurrency.lazy import Lazy
 from mirage_guard.concurrency.process import uninterrupted
-from mirage_guard.detector.intent import Intent, IntentModel, load_intent_model
+from mirage_guard.detector.intent import FAKED, UNREAD, Intent, IntentModel, load_intent_model
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.review import review
 from mirage_guard.detector.screening import Frame, Screen, image_results
@@ -43,10 +43,6 @@ Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
 
 _NOTHING_ATTACHED = "The request is about an image that is not there."
 INTENT_FOLDER = "intent"
-# With no text model, a blank is refused, and only a follow-up to a refusal is worth a probe.
-_UNREAD = Intent(
-    may_need_image=False, needs_image=False, may_retry=True, retries=False, asks_content=True
-)
 
 
 class _Screened(NamedTuple):
@@ -129,7 +125,7 @@ class Detector:
 
     @property
     def is_fake(self) -> bool:
-        """Under test, the verdict is the last word: no text model, control or delivery check."""
+        """Under test, the verdict is the last word: no text model or review, and no extra call."""
         return bool(self.forced)
 
     @property
@@ -139,8 +135,10 @@ class Detector:
 
     def intent(self, text: str) -> Intent:
         """What a text wants of an image."""
-        model = None if self.is_fake else self._intent_model()
-        return model.read(text) if model else _UNREAD
+        if self.is_fake:
+            return FAKED
+        model = self._intent_model()
+        return model.read(text) if model else UNREAD
 
     def assess(self, items: Sequence[Item]) -> list[Assessment]:
         """The local stages' findings, as `policy` takes them."""

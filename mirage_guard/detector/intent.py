@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -36,6 +36,15 @@ class Intent:
     """The same, unmistakably."""
     asks_content: bool
     """It plainly asks what its image shows, so a blank image can't answer it."""
+    needs_refusal: bool = False
+    """It is a retry only if the turn before is known to have been refused."""
+
+
+# With no text model, a blank is refused, and a follow-up to a refusal is worth a probe.
+UNREAD = Intent(
+    may_need_image=False, needs_image=False, may_retry=True, retries=False, asks_content=True
+)
+FAKED = replace(UNREAD, retries=True, needs_refusal=True)
 
 
 class IntentModel:

@@ -95,7 +95,7 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
         return None
     if verdict.released:
         # An example before a blank upload, or a receipt before its blank back: the model can tell.
-        return Doubt.OPEN if ends_in_blank(verdict) and not detector.is_fake else None
+        return Doubt.OPEN if ends_in_blank(verdict) and not request.is_blank_final else None
     if request.is_tentative:
         return Doubt.TENTATIVE
     failures = [image for image in request.images if not isinstance(image, Picture)]
@@ -113,7 +113,7 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
 
 def _may_do_without_image(request: Request, verdict: Verdict, detector: Detector) -> bool:
     """False if the text plainly asks what a blank, unreadable or missing file shows."""
-    if detector.is_fake or request.is_blank_final:
+    if request.is_blank_final:
         return False
     if not request.images:
         return True

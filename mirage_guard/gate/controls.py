@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Hashable
 
@@ -11,6 +12,8 @@ from mirage_guard.concurrency.flow import Flow
 from mirage_guard.gate.probe import Endpoint, Probe, control_for, send_probe
 from mirage_guard.gate.votes import read_vote
 from mirage_guard.verdict import Vote
+
+log = logging.getLogger("mirage_guard")
 
 _ENOUGH = 3
 _SECONDS_KEPT = 3600
@@ -31,20 +34,23 @@ class Controls:
             return False
         return True if passed >= max(_ENOUGH, 9 * failed) else None
 
-    def passes(self, endpoint: Endpoint, probe: Probe, vote: Vote) -> Flow[bool]:
-        if (known := self.known(endpoint, probe, releases=vote.releases)) is not None:
+    def passes(self, endpoint: Endpoint, probe: Probe, *, releases: bool) -> Flow[bool]:
+        """Whether its vote to release, or else to refuse, is to be believed."""
+        if (known := self.known(endpoint, probe, releases=releases)) is not None:
             return known
-        reply = yield from send_probe(control_for(probe, releases=vote.releases), endpoint)
+        try:
+            reply = yield from send_probe(control_for(probe, releases=releases), endpoint)
+        except Exception as error:
+            log.warning("The control failed with %s.", type(error).__name__)
+            return False
         answer = read_vote(reply.text)
-        is_right = answer is not None and answer.releases != vote.releases
-        if (
-            answer is Vote.ILLEGIBLE
-        ):  # That may be true of the image, so it tells nothing of the model.
-            return is_right
-        key = endpoint.name(probe), vote.releases
-        with self._lock:
-            passed, failed = self._counts.get(key, (0, 0))
-            self._counts[key] = passed + is_right, failed + (not is_right)
+        is_right = answer is not None and answer.releases != releases
+        # ILLEGIBLE may be true of the image, so it tells nothing of the model.
+        if answer is not Vote.ILLEGIBLE:
+            key = endpoint.name(probe), releases
+            with self._lock:
+                passed, failed = self._counts.get(key, (0, 0))
+                self._counts[key] = passed + is_right, failed + (not is_right)
         return is_right
 
     def __reduce__(self) -> tuple[type[Controls], tuple[()]]:

@@ -122,9 +122,9 @@ class Conversation:
         if len(self.turns) == 1 and not self.lost_refusal:
             return None
         intent = detector.intent(self._text)
-        if self._text and not (intent.may_retry or detector.is_fake):
+        if self._text and not intent.may_retry:
             return None
-        is_sure = intent.retries or detector.is_fake or not self._text
+        is_sure = intent.retries or not self._text
         # Empty is how a structured refusal comes back.
         refusals = {"", REFUSAL, config.refusal.strip() if isinstance(config.refusal, str) else ""}
         for count in range(len(self.turns) - 1, 0, -1)[:_MAX_RETRIES]:
@@ -132,7 +132,7 @@ class Conversation:
             refused = turn.answer in refusals or (
                 was_refused(self.key(count)) if self.has_image else None
             )
-            if refused is False or turn.answer is None or (detector.is_fake and not refused):
+            if refused is False or turn.answer is None or (intent.needs_refusal and not refused):
                 return None
             if turn.attachments and not refused:
                 return None  # The answer may have come from those.

@@ -7,15 +7,16 @@ import logging
 import re
 import secrets
 import threading
+from dataclasses import dataclass
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 from PIL import Image, ImageDraw
 
-from mirage_guard.answer import Reply
 from mirage_guard.concurrency.flow import Flow
-from mirage_guard.gate.probe import Endpoint, Probe, send_probe
+from mirage_guard.gate.probe import Endpoint, ModelName, Probe, send_probe
 from mirage_guard.gate.votes import after_thinking
 from mirage_guard.images import ImageFile
+from mirage_guard.verdict import Usage
 
 log = logging.getLogger("mirage_guard")
 
@@ -23,41 +24,69 @@ _SECONDS_KEPT = 300
 _PROMPT = "Which four-digit number does this image show? Reply with the digits only."
 _TEMPLATE_TOKENS = 50  # A chat template adds fewer than this, and an image costs more.
 
+
+@dataclass(frozen=True)
+class _Hint:
+    """A reply whose count of input tokens fits its request's text alone."""
+
+    tokens: int
+    text: str | None
+
+
 # One for the process, since many applications build a client for each request.
-_drops: TTLCache[tuple[str, str | None], bool] = TTLCache(1024, _SECONDS_KEPT)
+_drops: TTLCache[ModelName, bool] = TTLCache(1024, _SECONDS_KEPT)
+_hints: LRUCache[ModelName, _Hint] = LRUCache(1024)
 _lock = threading.Lock()
 
 
-def is_known_to_drop(endpoint: Endpoint) -> bool | None:
-    with _lock:
-        return _drops.get((endpoint.address, endpoint.model))
-
-
-def was_dropped(endpoint: Endpoint, reply: Reply, text_bytes: int) -> Flow[bool]:
-    """`text_bytes` is the size of all the request's text. A low token count is only a hint."""
-    if not _fits_text_alone(reply, text_bytes):
+def note_count(
+    name: ModelName, usage: Usage | None, text_bytes: int, reply: str | None = None
+) -> bool:
+    """Whether a call with images and that much text hints at a drop. The newest count stands."""
+    if not (usage and (tokens := usage.input_tokens)):
         return False
-    if (known := is_known_to_drop(endpoint)) is not None:
-        return known
-    number = str(1000 + secrets.randbelow(9000))
+    # No tokenizer packs ten bytes into a token, so a count under that is made up.
+    is_low = max(1, text_bytes / 10) < tokens <= _most_tokens(text_bytes)
+    with _lock:
+        if is_low:
+            _hints[name] = _Hint(tokens, reply)
+        else:
+            _hints.pop(name, None)
+    return is_low
+
+
+def drops_images(endpoint: Endpoint) -> Flow[bool]:
+    """What is known of the model. If there is only a hint, it is put to the test."""
+    name = endpoint.name()
+    with _lock:
+        known, hint = _drops.get(name), _hints.get(name)
+    if known is not None or hint is None:
+        return bool(known)
     try:
-        check = yield from send_probe(Probe((_picture(number),), _PROMPT, is_plain=True), endpoint)
+        drops = yield from _cannot_read(endpoint, hint)
     except Exception as error:
         log.warning("The delivery check failed with %s.", type(error).__name__)
-        return False
-    said = after_thinking(check.text).strip()
-    is_mock = (check.text, check.usage) == (reply.text, reply.usage)
-    was_counted = check.usage is not None and check.usage.input_tokens > _most_tokens(len(_PROMPT))
-    drops = bool(said) and not (is_mock or was_counted or _has_read(number, said))
+        drops = None
     with _lock:
-        _drops[endpoint.address, endpoint.model] = drops
-    return drops
+        if drops is not None:
+            _drops[name] = drops
+        if not drops:  # After a drop the hint stays, so that the model is tested again in time.
+            _hints.pop(name, None)
+    return bool(drops)
 
 
-def _fits_text_alone(reply: Reply, text_bytes: int) -> bool:
-    # No tokenizer packs ten bytes into a token, so a count under that is made up.
-    tokens = reply.usage.input_tokens if reply.usage else 0
-    return max(1, text_bytes / 10) < tokens <= _most_tokens(text_bytes)
+def bytes_in(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _cannot_read(endpoint: Endpoint, hint: _Hint) -> Flow[bool]:
+    number = str(1000 + secrets.randbelow(9000))
+    check = yield from send_probe(Probe((_picture(number),), _PROMPT, is_plain=True), endpoint)
+    if not (check.usage and (said := after_thinking(check.text).strip())):
+        return False
+    tokens = check.usage.input_tokens
+    is_mock = tokens == hint.tokens and hint.text in (None, check.text)
+    return tokens <= _most_tokens(len(_PROMPT)) and not (is_mock or _has_read(number, said))
 
 
 def _most_tokens(text_bytes: int) -> float:

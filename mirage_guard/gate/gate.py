@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 from mirage_guard import policy
@@ -12,13 +13,14 @@ from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow, lazy
 from mirage_guard.concurrency.flow import Flow, Result
 from mirage_guard.errors import RefusedError
-from mirage_guard.gate import delivery, recording, speculation
+from mirage_guard.gate import recording, speculation
 from mirage_guard.gate.assess import Assessor
 from mirage_guard.gate.controls import Controls
-from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
+from mirage_guard.gate.delivery import drops_images, note_count
+from mirage_guard.gate.probe import Endpoint
+from mirage_guard.gate.prober import Prober
 from mirage_guard.gate.request import Request, as_judged
 from mirage_guard.gate.settings import Config
-from mirage_guard.gate.votes import read_vote
 from mirage_guard.policy import Assessment
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict, Vote
@@ -46,21 +48,19 @@ class Gate:
         `send` takes the verdict so far, and whether the request is going early.
         """
         early = reply = None
-        if isinstance(request, Verdict):
-            verdict = request
-        else:
-            request = self._as_judged(request)
-            assessor = Assessor(request, self.config.detector)
-            local = yield from self._look(assessor.first_look)
-            if self._goes_early(local, assessor.is_unfinished, endpoint):
-                early = yield from flow.start(send(local.verdict, True))
-            try:
-                if assessor.is_unfinished:
-                    local = yield from self._look(assessor.second_look)
-                _, verdict = yield from self._settle(request, local, endpoint)
-            except BaseException:
-                speculation.discard(early)
-                raise
+
+        def send_early(first: Verdict) -> Flow[None]:
+            nonlocal early
+            early = yield from flow.start(send(first, True))
+
+        try:
+            if isinstance(request, Verdict):
+                verdict = request
+            else:
+                _, verdict = yield from self.judge(request, endpoint, send_early)
+        except BaseException:
+            speculation.discard(early)
+            raise
         judged_at = time.time_ns()
         try:
             if isinstance(request, Verdict) or not self.config.blocks(verdict):
@@ -75,21 +75,45 @@ class Gate:
             raise RefusedError(verdict)
         return verdict, reply
 
-    def judge(self, request: Request, endpoint: Endpoint) -> Flow[tuple[Assessment, Verdict]]:
-        """The local stages' findings and the verdict, for a request that will not be sent."""
-        request = self._as_judged(request)
-        local = yield from self._look(Assessor(request, self.config.detector).second_look)
-        return (yield from self._settle(request, local, endpoint))
+    def judge(
+        self,
+        request: Request,
+        endpoint: Endpoint,
+        send_early: Callable[[Verdict], Flow[None]] | None = None,
+    ) -> Flow[tuple[Assessment, Verdict]]:
+        """The local stages' findings, and the verdict."""
+        config, request = self.config, as_judged(request, self.config.expect)
+        if config.self_assessment == "never" or config.detector.is_fake:
+            request = replace(request, is_blank_final=True)
+        endpoint, assessor = self._as_used(endpoint), Assessor(request, config.detector)
+        local = yield from self._look(assessor.first_look)
+        has_real_image = local.verdict.images and local.verdict.label is not Label.BLANK
+        if has_real_image and endpoint.may_drop_images and (yield from drops_images(endpoint)):
+            verdict = policy.restate(local.verdict, _NOT_DELIVERED)
+        else:
+            if send_early and self._goes_early(local, assessor.is_unfinished, endpoint):
+                yield from send_early(local.verdict)
+            with closing(Prober(request, endpoint, config, self._controls)) as prober:
+                if assessor.is_unfinished:
+                    yield from prober.send_early(local)
+                    local = yield from self._look(assessor.second_look)
+                verdict = yield from prober.decide(local)
+        if config.record:
+            try:
+                yield from flow.local(recording.save, config.record, request, local, verdict)
+            except Exception as error:
+                log.error("Recording failed with %s.", type(error).__name__)
+        return local, verdict
 
     def check_delivery(
         self, verdict: Verdict, endpoint: Endpoint, reply: Reply, text_bytes: Callable[[], int]
     ) -> Flow[Verdict]:
-        if not (verdict.released and verdict.checked and reply.usage):
-            return verdict
-        if self.config.detector.is_fake or verdict.vote is Vote.NOT_NEEDED:
+        needed_image = verdict.released and verdict.checked and verdict.vote is not Vote.NOT_NEEDED
+        if not (needed_image and reply.usage and self._as_used(endpoint).may_drop_images):
             return verdict
         started = time.perf_counter()
-        if (yield from delivery.was_dropped(endpoint, reply, text_bytes())):
+        is_low = note_count(endpoint.name(), reply.usage, text_bytes(), reply.text)
+        if is_low and (yield from drops_images(endpoint)):
             verdict = verdict.timed(probe=time.perf_counter() - started)
             return policy.restate(verdict, _NOT_DELIVERED)
         return verdict
@@ -122,10 +146,13 @@ class Gate:
         except Exception as error:
             log.error("on_verdict failed with %s.", type(error).__name__)
 
-    def _as_judged(self, request: Request) -> Request:
-        request = as_judged(request, self.config.expect)
-        never_probes = self.config.self_assessment == "never"
-        return replace(request, is_blank_final=True) if never_probes else request
+    def _as_used(self, endpoint: Endpoint) -> Endpoint:
+        """Under a fake detector, a model gets the probe and then the request, and no other call."""
+        if not self.config.detector.is_fake:
+            return endpoint
+        return replace(
+            endpoint, needs_controls=False, has_effects=True, is_remote=False, may_drop_images=False
+        )
 
     def _look(self, look: Callable[[], Assessment]) -> Flow[Assessment]:
         try:
@@ -136,75 +163,5 @@ class Gate:
     def _goes_early(self, first: Assessment, is_unfinished: bool, endpoint: Endpoint) -> bool:
         """Whether the request may go before its verdict, and there is anything to wait for."""
         mode = self.config.self_assessment
-        if mode not in ("auto", "always") or endpoint.has_effects or self.config.detector.is_fake:
-            return False
-        leans_to_release = first.verdict.released and not self._drops_images(
-            first.verdict, endpoint
-        )
-        return leans_to_release and (is_unfinished or policy.wants_probe(first, mode))
-
-    def _settle(
-        self, request: Request, local: Assessment, endpoint: Endpoint
-    ) -> Flow[tuple[Assessment, Verdict]]:
-        config = self.config
-        if local.verdict.images and self._drops_images(local.verdict, endpoint):
-            verdict = policy.restate(local.verdict, _NOT_DELIVERED)
-        elif policy.wants_probe(local, config.self_assessment):
-            verdict = yield from self._probe(request, local, endpoint)
-        else:
-            verdict = policy.decide(local, None)
-        if config.record:
-            try:
-                yield from flow.local(recording.save, config.record, request, local, verdict)
-            except Exception as error:
-                log.error("Recording failed with %s.", type(error).__name__)
-        return local, verdict
-
-    def _drops_images(self, local: Verdict, endpoint: Endpoint) -> bool:
-        is_real = local.label is not Label.BLANK and not self.config.detector.is_fake
-        return is_real and bool(delivery.is_known_to_drop(endpoint))
-
-    def _probe(self, request: Request, local: Assessment, endpoint: Endpoint) -> Flow[Verdict]:
-        config, started = self.config, time.perf_counter()
-        verdict, probe = policy.decide(local, None), None
-        try:
-            probe = yield from flow.local(build_probe, request, local, config.probe_model)
-            if config.self_assessment == "inline" and not local.doubt:
-                probe = replace(probe, is_inline=True)
-            elif self._is_futile(local, endpoint, probe):
-                return verdict
-            reply = yield from send_probe(probe, endpoint)
-            vote = read_vote(reply.text)
-            if vote is None and (reply.text or reply.response is not None):
-                log.warning("The probe's reply has no class, or was cut off.")
-            verdict = yield from self._weigh(local, vote, endpoint, probe)
-            verdict = replace(verdict, probe_usage=reply.usage)
-        except Exception as error:
-            is_essential = probe and probe.is_essential and config.blocks(verdict)
-            if is_essential or (probe and probe.is_inline):
-                raise
-            log.warning("The probe failed with %s; the local verdict stands.", type(error).__name__)
-        return verdict.timed(probe=time.perf_counter() - started)
-
-    def _weigh(
-        self, local: Assessment, vote: Vote | None, endpoint: Endpoint, probe: Probe
-    ) -> Flow[Verdict]:
-        if not (vote and self._gives_controls(endpoint) and policy.needs_control(local, vote)):
-            return policy.decide(local, vote)
-        try:
-            passed = yield from self._controls.passes(endpoint, probe, vote)
-        except Exception as error:
-            log.warning("The control failed with %s.", type(error).__name__)
-            passed = False
-        verdict = policy.decide(local, vote if passed else None)
-        vlm_class = policy.VLM_CLASS[vote.label]
-        return policy.with_features(verdict, vlm_class=vlm_class, control=float(passed))
-
-    def _gives_controls(self, endpoint: Endpoint) -> bool:
-        return endpoint.needs_controls and not self.config.detector.is_fake
-
-    def _is_futile(self, local: Assessment, endpoint: Endpoint, probe: Probe) -> bool:
-        """Whether the only vote that could change the verdict is one that this model fails at."""
-        releases = not policy.decide(local, None).released
-        fails = self._controls.known(endpoint, probe, releases=releases) is False
-        return fails and not (probe.is_essential or local.may_be_illegible)
+        may_go = mode in policy.SENDS_EARLY and first.verdict.released and not endpoint.has_effects
+        return may_go and (is_unfinished or policy.wants_probe(first, mode))

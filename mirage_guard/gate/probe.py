@@ -19,6 +19,9 @@ from mirage_guard.images.pdf import PdfReader
 from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.verdict import Label
 
+ModelName = tuple[str, str | None]
+"""An address, and a model there."""
+
 _MAX_IMAGES = 4
 _READING_SIDE = 1536  # On a thumbnail, no small print is legible.
 # In characters. The request is quoted at length, since a pasted text may hold its answer.
@@ -66,9 +69,12 @@ class Endpoint:
     needs_controls: bool = True
     has_effects: bool = True
     """The request may do more than give an answer, so it must not go before its verdict."""
+    is_remote: bool = False
+    """Its calls take nothing from the local stages or from each other, so probes may overlap."""
+    may_drop_images: bool = True
 
-    def name(self, probe: Probe) -> tuple[str, str | None]:
-        return self.address, probe.model or self.model
+    def name(self, probe: Probe | None = None) -> ModelName:
+        return self.address, (probe and probe.model) or self.model
 
 
 def build_probe(request: Request, local: Assessment, model: str | None) -> Probe:
@@ -133,7 +139,7 @@ def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ..
     return tuple(images)
 
 
-_needs_plain: TTLCache[tuple[str, str | None], bool] = TTLCache(1024, 3600)
+_needs_plain: TTLCache[ModelName, bool] = TTLCache(1024, 3600)
 _lock = threading.Lock()
 
 

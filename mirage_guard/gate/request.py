@@ -31,7 +31,7 @@ class Request:
     is_tentative: bool = False
     """The text may not be about an image at all, so only a vote can refuse it."""
     is_blank_final: bool = False
-    """A blank image is refused whatever the text says."""
+    """No blank image is put to the probe, whatever the text says."""
     load_seconds: float = 0.0
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import Any
@@ -68,31 +68,19 @@ def stamp(parsed: object, verdict: Verdict) -> None:
         setattr(parsed, FIELD, verdict.to_dict())
 
 
-def stamped(events: Any, verdict: Verdict) -> Any:
-    """A stream's events, with the verdict on those that its final message is built from."""
-    wrap = _astamped if isinstance(events, AsyncGenerator) else _stamped
-    return wrap(events, _EventStamp(verdict))
+def passed_through(events: Any, visit: Callable[[Any], object]) -> Any:
+    """A generator's events, sync or async, each handed to `visit` on its way."""
 
+    def read() -> Generator[object, None, None]:
+        with closing(events):
+            for event in events:
+                visit(event)
+                yield event
 
-class _EventStamp:
-    def __init__(self, verdict: Verdict) -> None:
-        self.verdict, self.has_begun = verdict, False
+    async def aread() -> AsyncGenerator[object, None]:
+        async with aclosing(events):
+            async for event in events:
+                visit(event)
+                yield event
 
-    def __call__(self, event: object) -> object:
-        if whole := getattr(event, "response", None) or getattr(event, "message", None):
-            stamp(whole, self.verdict)
-        elif not self.has_begun and getattr(event, "choices", None):
-            self.has_begun = True  # One chunk is enough: applications pass them on to browsers.
-            stamp(event, self.verdict)
-        return event
-
-
-def _stamped(events: Any, apply: _EventStamp) -> Generator[object, None, None]:
-    with closing(events):
-        yield from map(apply, events)
-
-
-async def _astamped(events: Any, apply: _EventStamp) -> AsyncGenerator[object, None]:
-    async with aclosing(events):
-        async for event in events:
-            yield apply(event)
+    return aread() if isinstance(events, AsyncGenerator) else read()

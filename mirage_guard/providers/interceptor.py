@@ -18,6 +18,7 @@ from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.errors import UnguardableError, UsageError
 from mirage_guard.gate.conversation import Conversation, Turn
+from mirage_guard.gate.delivery import note_count
 from mirage_guard.gate.gate import Gate
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.request import Request
@@ -57,6 +58,14 @@ class Outgoing(ABC):
     def response_in(self, result: Any) -> object:
         """The whole response in what `send` or `probe` gave, or None if it is still to be read."""
         return result
+
+    def text_bytes(self) -> int:
+        return self.wire.text_bytes(self.body)
+
+    def watch(self, event: object, verdict: Verdict) -> None:
+        """A stream can't be withheld, but its count of tokens tells for the requests after it."""
+        if verdict.images and (usage := self.wire.event_usage(self.response_in(event))):
+            note_count((self.address, self.model), usage, self.text_bytes())
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +142,7 @@ class Interceptor:
                 self._votes[key] = reply.text
             return reply
 
-        return Endpoint(call.address, call.model, send)
+        return Endpoint(call.address, call.model, send, is_remote=True)
 
     def stop_unguardable(self, route: str) -> None:
         why = f"{route} can carry an image that the guard can't check"

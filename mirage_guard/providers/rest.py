@@ -12,6 +12,7 @@ import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -21,12 +22,13 @@ from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.gate.probe import Probe
 from mirage_guard.providers import carrier
-from mirage_guard.providers.interceptor import Interceptor, Outgoing
+from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.sdk import probe_timeout
 from mirage_guard.providers.wire import Json, WireFormat, as_dict, carries_image
 from mirage_guard.verdict import Verdict
 
-OPTION_NAMES = ("method", "url", "headers", "json_data", "extra_json", "content", "post_parser")
+_CLIENT_NAMES = ("request", "_process_response", "_maybe_override_cast_to")
+_OPTION_NAMES = ("method", "url", "headers", "json_data", "extra_json", "content", "post_parser")
 _PER_CALL_HEADER = re.compile("stainless|idempotency", re.IGNORECASE)
 
 
@@ -36,12 +38,24 @@ def unguarded(client: Any) -> Any:
 
 
 class Hook(ABC):
-    """A subclass names its SDK's routes, and makes every use of that SDK's private names."""
+    """The private names that both SDKs have are used here, and each one's own in its subclass."""
 
+    sdk: ClassVar[Any]
+    private_names: ClassVar[tuple[str, ...]]
+    """What the subclass needs of a client."""
     routes: ClassVar[dict[str, WireFormat]]
     """The routes that we judge, by the end of their path."""
     answerless: ClassVar[re.Pattern[str]]
     """Routes that take an image but answer no question about it."""
+
+    @classmethod
+    def guard(cls, client: Any, interceptor: Interceptor) -> Any:
+        name = cls.sdk.__name__
+        require_names(name, client, *_CLIENT_NAMES, *cls.private_names)
+        require_names(name, getattr(cls.sdk, "_models", None), "FinalRequestOptions")
+        options = cls.sdk._models.FinalRequestOptions(method="post", url="/")
+        require_names(name, options, *_OPTION_NAMES)
+        return cls(client.copy(), interceptor).client
 
     def __init__(self, client: Any, interceptor: Interceptor) -> None:
         self.client, self.interceptor = client, interceptor
@@ -52,12 +66,9 @@ class Hook(ABC):
     def prepare(self, options: Any) -> Any:
         """The options, or an awaitable of them, with the whole body as plain `json_data`."""
 
-    @abstractmethod
-    def respond(self, response: httpx2.Response, cast_to: Any, options: Any, **how: Any) -> Any:
-        """What the SDK would make of `response`, or an awaitable of it."""
-
-    @abstractmethod
-    def stamp_events(self, stream: Any, verdict: Verdict) -> None: ...
+    def refusing_client(self) -> Any:
+        """The client that reads our refusals."""
+        return self.client
 
     def hides_images(self, path: str, body: Json) -> bool:
         return False
@@ -98,6 +109,7 @@ class Hook(ABC):
 
 class _Call(Outgoing):
     verdict: Verdict | None = None
+    has_stamped_chunk = False
 
     def __init__(
         self, hook: Hook, wire: WireFormat, body: Json, cast_to: Any, options: Any, how: Json
@@ -133,7 +145,9 @@ class _Call(Outgoing):
         url = self.hook.client.base_url.join(options.url.lstrip("/"))
         response.request = httpx2.Request("POST", url, headers=headers)
         how = {"stream": False, "stream_cls": None} | self.how
-        return self.hook.respond(response, self.cast_to, options, **how)
+        client = self.hook.refusing_client()
+        cast_to = client._maybe_override_cast_to(self.cast_to, options)
+        return client._process_response(cast_to=cast_to, options=options, response=response, **how)
 
     def response_in(self, result: Any) -> object:
         if raw := getattr(result, "http_response", None):
@@ -151,11 +165,23 @@ class _Call(Outgoing):
 
     def _stamp(self, parsed: Any) -> Any:
         """Also runs when a raw response is parsed, which the application does later."""
-        if self.verdict and self.how.get("stream"):
-            self.hook.stamp_events(parsed, self.verdict)
-        elif self.verdict:
-            carrier.stamp(parsed, self.verdict)
+        sdk, verdict = self.hook.sdk, self.verdict
+        if verdict and isinstance(parsed, sdk.Stream | sdk.AsyncStream):
+            parsed.response.headers.update(carrier.header(verdict))
+            visit = partial(self._stamp_event, verdict)
+            parsed._iterator = carrier.passed_through(parsed._iterator, visit)
+        elif verdict:
+            carrier.stamp(parsed, verdict)
         return parsed
+
+    def _stamp_event(self, verdict: Verdict, event: object) -> None:
+        """The verdict goes on the events that a stream's final message is built from."""
+        self.watch(event, verdict)
+        if whole := getattr(event, "response", None) or getattr(event, "message", None):
+            carrier.stamp(whole, verdict)
+        elif not self.has_stamped_chunk and getattr(event, "choices", None):
+            self.has_stamped_chunk = True  # One is enough: applications pass them on to browsers.
+            carrier.stamp(event, verdict)
 
 
 def _may_carry_image(options: Any) -> bool:

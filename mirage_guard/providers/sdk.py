@@ -14,6 +14,7 @@ from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.errors import UsageError
+from mirage_guard.gate.delivery import bytes_in, note_count
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
@@ -57,7 +58,7 @@ class SdkAdapter(Adapter):
                 call = partial(_on_a_thread, call)
             return self.wire.reply((yield from flow.remote(call, seconds=seconds)))
 
-        return Endpoint(address, model, send, has_effects=self.has_effects(args))
+        return Endpoint(address, model, send, has_effects=self.has_effects(args), is_remote=True)
 
     def complete(self, call: Call) -> Reply:
         return self.wire.reply(self.send(_checked(call), stream=False))
@@ -70,7 +71,7 @@ class SdkAdapter(Adapter):
 
     def stream(self, call: Call) -> Generator[str, None, None]:
         with closing(self.send(_checked(call), stream=True)) as events:
-            yield from filter(None, (self.wire.delta(as_dict(event)) for event in events))
+            yield from filter(None, (self._piece(call, as_dict(event)) for event in events))
 
     def astream(self, call: Call) -> AsyncGenerator[str, None]:
         return self._astream(call) if self.is_async else super().astream(call)
@@ -83,8 +84,14 @@ class SdkAdapter(Adapter):
         events = await self.send(_checked(call), stream=True)
         async with events if hasattr(events, "__aenter__") else aclosing(events):
             async for event in events:
-                if piece := self.wire.delta(as_dict(event)):
+                if piece := self._piece(call, as_dict(event)):
                     yield piece
+
+    def _piece(self, call: Call, event: Json) -> str:
+        if call.images and (usage := self.wire.event_usage(event)):
+            name = self.connection(call.args)[0], call.model
+            note_count(name, usage, bytes_in(call.prompt + self.instructions(call.args)))
+        return self.wire.delta(event)
 
 
 class RestAdapter(SdkAdapter):

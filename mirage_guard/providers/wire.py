@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from mirage_guard.answer import Reply
+from mirage_guard.gate.delivery import bytes_in
 from mirage_guard.gate.messages import Message
 from mirage_guard.images import ImageFile
 from mirage_guard.verdict import Usage
@@ -80,6 +81,11 @@ class WireFormat(ABC):
         """The text that one event of a stream adds to the answer."""
         return self.text(event)
 
+    def event_usage(self, event: object) -> Usage | None:
+        """What one event of a stream counts: by itself, or in the response that it holds."""
+        fields = as_dict(event)
+        return self.usage(as_dict(fields.get("response") or fields.get("message")) or fields)
+
     def text_part(self, text: str) -> Json:
         return {"type": "text", "text": text}
 
@@ -98,7 +104,7 @@ class WireFormat(ABC):
         """About how much text the model is sent, with four tokens' worth for each message."""
         texts = [f"{message.text}{' ' * 16}" for message in self.read(body)]
         texts += [f"{name}: {value}" for name, value in leaves(body.get("tools") or [])]
-        return len("".join(texts).encode(errors="replace"))
+        return bytes_in("".join(texts))
 
     def with_notes(self, body: Json, images: list[Json], note: str, *, keep: bool = True) -> Json:
         """A copy of a body with `note` after each of those image parts, or else in its place."""

@@ -71,6 +71,20 @@ def test_what_each_mode_probes(local, probed_under):
     assert {mode for mode in every_mode if policy.wants_probe(local, mode)} == probed_under
 
 
+@pytest.mark.parametrize(
+    ("first", "early_under"),
+    [
+        (at(-9), {"auto", "always"}),
+        (at(-1), {"auto", "always"}),
+        (at(0.5), {"always"}),
+        (replace(at(0.5), may_be_illegible=True), {"auto", "always"}),
+    ],
+)
+def test_when_a_probe_goes_before_the_second_look(first, early_under):
+    every_mode = get_args(policy.SelfAssessment)
+    assert {mode for mode in every_mode if policy.expects_probe(first, mode)} == early_under
+
+
 def test_only_an_unmeasured_vote_that_overturns_a_verdict_on_a_real_image_needs_a_control():
     assert policy.needs_control(at(-1), Vote.NOT_NEEDED)
     assert policy.needs_control(GENERAL, Vote.BLANK_OR_NOISE)

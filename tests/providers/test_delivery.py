@@ -8,8 +8,8 @@ from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, verdict_of
 from mirage_guard.gate import delivery
 from mirage_guard.testing import FakeDetector
 from tests.providers import wire
-from tests.providers.clients import INVOICE, QUESTION, make_client, resolved
-from tests.providers.wire import CHAT
+from tests.providers.clients import INVOICE, QUESTION, collected, make_client, resolved
+from tests.providers.wire import CHAT, GEMINI, MESSAGES
 
 every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
 
@@ -64,6 +64,64 @@ def test_ask_withholds_it_and_then_streams_are_covered(provider, kind):
     assert not vlm("another").stream(INVOICE, QUESTION).refused
 
 
+async def streamed(provider, api, way, is_async):
+    client = make_client(api.kind, provider.url, is_async)
+    if way == "ask":
+        vlm = GuardedVLM(client, "m", detector=Matching())
+        stream = (vlm.astream if is_async else vlm.stream)(INVOICE, QUESTION)
+        return "".join(await collected(stream))
+    client, turn = guard(client, detector=Matching()), api.user(INVOICE, QUESTION)
+    if api is GEMINI:
+        chunks = await collected(client.models.generate_content_stream(**api.arguments([turn])))
+        return "".join(chunk.text for chunk in chunks)
+    more = {"stream_options": {"include_usage": True}} if api is CHAT else {}
+    events = await collected(api.create(client, turn, stream=True, **more))
+    return "".join(api.piece(event) for event in events if getattr(event, "choices", True))
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize(
+    ("api", "way"),
+    [*((api, "guard") for api in wire.APIS), (MESSAGES, "ask"), (GEMINI, "ask")],
+    ids=wire.name,
+)
+def test_a_streams_count_covers_the_streams_after_it(provider, api, way, is_async):
+    provider.input_tokens = lambda request: 35 if is_check(request) else 26
+    texts = [asyncio.run(streamed(provider, api, way, is_async)) for _ in range(3)]
+    assert texts == ["A made-up total.", REFUSAL, REFUSAL]
+    assert list(map(is_check, provider.requests)) == [False, True]
+
+
+@pytest.mark.parametrize(("tokens", "checks"), [(26, 1), (900, 0)], ids=["mock", "normal"])
+def test_streams_with_a_constant_or_normal_count_are_never_refused(provider, tokens, checks):
+    provider.input_tokens = tokens
+    for _ in range(3):
+        assert asyncio.run(streamed(provider, MESSAGES, "guard", False)) != REFUSAL
+    assert sum(map(is_check, provider.requests)) == checks
+
+
+def test_a_probes_count_covers_streams_that_have_none_until_images_arrive_again(provider):
+    def is_refused(detector):
+        vlm = GuardedVLM(make_client("openai", provider.url), "m", detector=detector)
+        return list(vlm.stream(INVOICE, QUESTION)) == [REFUSAL]
+
+    provider.input_tokens = lambda request: 35 if is_check(request) else 300
+    assert [is_refused(Matching(unsure=True)), is_refused(Matching())] == [False, True]
+    delivery._drops.clear()
+    assert is_refused(Matching())
+    delivery._drops.clear()
+    provider.answer = "4817"
+    assert not is_refused(Matching())
+
+
+def test_a_normal_reply_outweighs_a_probes_low_count(provider):
+    provider.input_tokens = 300
+    client = guard(make_client("openai", provider.url), detector=Matching(unsure=True))
+    for _ in range(2):
+        assert verdict_of(CHAT.create(client, CHAT.user(INVOICE, QUESTION))).released
+    assert not any(map(is_check, provider.requests))
+
+
 def test_a_raw_response_is_checked_and_text_still_passes(provider):
     client = guard(make_client("openai", provider.url), detector=Matching())
     arguments = CHAT.arguments([CHAT.user(INVOICE, QUESTION)])
@@ -99,7 +157,7 @@ def test_an_answer_that_needs_no_image_is_not_withheld(provider, vote, released)
 def test_cached_tokens_count(provider):
     usage = {"input_tokens": 20, "cache_read_input_tokens": 900, "output_tokens": 1}
     provider.script = [{"content": [{"type": "text", "text": "42"}], "usage": usage}]
-    assert verdict_of(ask(provider, wire.MESSAGES)).released
+    assert verdict_of(ask(provider, MESSAGES)).released
     assert len(provider.requests) == 1
 
 

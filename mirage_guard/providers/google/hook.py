@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import aclosing, closing, suppress
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -101,27 +101,22 @@ class _GuardedApi:
         verdict, chunks = flow.run(call.steps())
         if isinstance(chunks, types.HttpResponse):
             yield _stamp(verdict, chunks)
-            return
-        with closing(chunks):
-            yield from (_stamp(verdict, chunk) for chunk in chunks)
+        else:
+            yield from call.stamped(verdict, chunks)
 
     async def async_request(self, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self, self.api.async_request, self.api.async_request, *args, **kwargs)
         return _stamp(*await flow.arun(call.steps()))
 
-    async def async_request_streamed(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+    async def async_request_streamed(self, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self, self.api.async_request_streamed, self.api.async_request, *args, **kwargs)
         verdict, chunks = await flow.arun(call.steps())
 
-        async def stamped() -> AsyncGenerator[Any, None]:
-            if isinstance(chunks, types.HttpResponse):
-                yield _stamp(verdict, chunks)
-                return
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    yield _stamp(verdict, chunk)
+        async def refusal() -> AsyncGenerator[Any, None]:
+            yield _stamp(verdict, chunks)
 
-        return stamped()
+        is_refused = isinstance(chunks, types.HttpResponse)
+        return refusal() if is_refused else call.stamped(verdict, chunks)
 
 
 class _Call(Outgoing):
@@ -161,6 +156,13 @@ class _Call(Outgoing):
         if not _ANSWERLESS.search(path) and (is_from_file or carries_image(body)):
             self.interceptor.stop_unguardable(f"This request to {path.partition('?')[0]}")
         return None, (yield from flow.remote(self._send, self._request))
+
+    def stamped(self, verdict: Verdict | None, chunks: Any) -> Any:
+        def visit(chunk: Any) -> None:
+            if verdict:
+                self.watch(_stamp(verdict, chunk), verdict)
+
+        return carrier.passed_through(chunks, visit)
 
     def probe(self, probe: Probe, body: Json) -> Any:
         model = genai._transformers.t_model(self.api, probe.model) if probe.model else None
