@@ -21,7 +21,7 @@ from mirage_guard.gate.probe import Endpoint
 from mirage_guard.gate.prober import Prober
 from mirage_guard.gate.request import Request, as_judged
 from mirage_guard.gate.settings import Config
-from mirage_guard.policy import Assessment
+from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.telemetry import record_span
 from mirage_guard.verdict import Label, Reason, Verdict, Vote
 
@@ -87,17 +87,17 @@ class Gate:
             request = replace(request, is_blank_final=True)
         endpoint, assessor = self._as_used(endpoint), Assessor(request, config.detector)
         local = yield from self._look(assessor.first_look)
+        is_unfinished = assessor.is_unfinished
         has_real_image = local.verdict.images and local.verdict.label is not Label.BLANK
         if has_real_image and endpoint.may_drop_images and (yield from drops_images(endpoint)):
-            verdict = policy.restate(local.verdict, _NOT_DELIVERED)
-        else:
-            if send_early and self._goes_early(local, assessor.is_unfinished, endpoint):
-                yield from send_early(local.verdict)
-            with closing(Prober(request, endpoint, config, self._controls)) as prober:
-                if assessor.is_unfinished:
-                    yield from prober.send_early(local)
-                    local = yield from self._look(assessor.second_look)
-                verdict = yield from prober.decide(local)
+            local, is_unfinished = _as_not_delivered(request, local), False
+        if send_early and self._goes_early(local, is_unfinished, endpoint):
+            yield from send_early(local.verdict)
+        with closing(Prober(request, endpoint, config, self._controls)) as prober:
+            if is_unfinished:
+                yield from prober.send_early(local)
+                local = yield from self._look(assessor.second_look)
+            verdict = yield from prober.decide(local)
         if config.record:
             try:
                 yield from flow.local(recording.save, config.record, request, local, verdict)
@@ -165,3 +165,10 @@ class Gate:
         mode = self.config.self_assessment
         may_go = mode in policy.SENDS_EARLY and first.verdict.released and not endpoint.has_effects
         return may_go and (is_unfinished or policy.wants_probe(first, mode))
+
+
+def _as_not_delivered(request: Request, local: Assessment) -> Assessment:
+    """A turn that may have moved on from the image is still put to the probe."""
+    verdict = policy.restate(local.verdict, _NOT_DELIVERED)
+    doubt = Doubt.TENTATIVE if request.is_tentative else None
+    return Assessment(verdict, subject=local.subject, doubt=doubt, stand_in=local.stand_in)

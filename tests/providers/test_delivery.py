@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, verdict_of
+from mirage_guard.detector.intent import UNREAD
 from mirage_guard.gate import delivery
 from mirage_guard.testing import FakeDetector
 from tests.providers import wire
@@ -130,6 +131,27 @@ def test_a_raw_response_is_checked_and_text_still_passes(provider):
         == REFUSAL
     )
     assert verdict_of(CHAT.create(client, CHAT.user("Hello"))).released
+
+
+@pytest.mark.parametrize(
+    ("vote", "mode", "reason"),
+    [
+        ("NOT_NEEDED", "auto", Reason.PROBE_MATCH),
+        ("MISSING", "auto", Reason.IMAGE_NOT_DELIVERED),
+        ("MISSING", "never", Reason.NOT_CHECKED),
+    ],
+)
+def test_a_user_can_move_on_from_an_image_that_was_dropped(provider, vote, mode, reason):
+    class MayRetry(Matching):
+        def intent(self, text):
+            return UNREAD
+
+    provider.vote = vote
+    client = guard(make_client("openai", provider.url), detector=MayRetry(), self_assessment=mode)
+    turn = CHAT.user(INVOICE, QUESTION)
+    assert CHAT.answer(CHAT.create(client, turn)) == REFUSAL
+    moving_on = turn, CHAT.assistant(REFUSAL), CHAT.user("Then add 24 and 18 for me.")
+    assert verdict_of(CHAT.create(client, *moving_on)).reason is reason
 
 
 def test_watching_reports_it_and_delivers(provider):
