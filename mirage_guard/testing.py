@@ -66,9 +66,8 @@ class FakeDetector(Detector):
 
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         if self.label is Label.BLANK:
-            return [Assessment(policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0))] * len(
-                jobs
-            )
+            blank = policy.verdict_for(Label.BLANK, Reason.BLANK_IMAGE, 0.0)
+            return [Assessment(blank)] * len(jobs)
         score = (1.0 if self.unsure else 6.0) * (1 if self.label is Label.RELATED else -1)
         rule = _VOTE_DECIDES if self.unsure else _VOTE_IGNORED
         verdict = policy.local_verdict(score, rule)

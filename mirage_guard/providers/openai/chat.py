@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from mirage_guard.gate.messages import Attachment, Content, Message, Role
@@ -54,18 +54,6 @@ def is_openai(address: str) -> bool:
     return host.endswith((".openai.com", ".openai.azure.com", ".openai.azure.us"))
 
 
-def has_hosted_tools(body: Json) -> bool:
-    return any(tool.get("type") not in ("function", "custom") for tool in dicts(body.get("tools")))
-
-
-def offers_tools(body: Json) -> bool:
-    choice = body.get("tool_choice") or body.get("function_call")
-    is_fixed = choice == "none" or "name" in dict(leaves(choice))
-    is_fixed = is_fixed and as_dict(choice).get("type") != "allowed_tools"
-    has_tools = any(map(body.get, ("tools", "functions"))) or "web_search_options" in body
-    return has_tools and not is_fixed
-
-
 def read_parts(content: object) -> list[Content]:
     """The parts of a message in either OpenAI API, in compatible servers' spellings too."""
     return [part if isinstance(part, str) else _read(as_dict(part)) for part in as_list(content)]
@@ -101,8 +89,24 @@ def forces_tool(choice: object) -> bool:
     return choice == "required" or bool(named)
 
 
-class Chat(WireFormat):
-    routing_fields = ("user", "safety_identifier", "provider", "chat_template_kwargs")
+class OpenAIFormat(WireFormat):
+    """What Chat Completions and Responses have in common."""
+
+    routing_fields: ClassVar[tuple[str, ...]] = ("user", "safety_identifier", "provider")
+
+    def offers_tools(self, body: Json) -> bool:
+        choice = body.get("tool_choice") or body.get("function_call")
+        is_fixed = choice == "none" or "name" in dict(leaves(choice))
+        is_fixed = is_fixed and as_dict(choice).get("type") != "allowed_tools"
+        has_tools = any(map(body.get, ("tools", "functions"))) or "web_search_options" in body
+        return has_tools and not is_fixed
+
+    def has_effects(self, body: Json) -> bool:
+        return any(t.get("type") not in ("function", "custom") for t in dicts(body.get("tools")))
+
+
+class Chat(OpenAIFormat):
+    routing_fields = (*OpenAIFormat.routing_fields, "chat_template_kwargs")
 
     def read(self, body: Json) -> Iterator[Message]:
         for message in dicts(body.get("messages")):
@@ -112,14 +116,11 @@ class Chat(WireFormat):
             content += [Attachment()] if message.get("audio") or message.get("images") else []
             yield Message("tool" if is_call else role, content, is_call)
 
-    def offers_tools(self, body: Json) -> bool:
-        return offers_tools(body)
-
     def draws(self, body: Json, model: str) -> bool:
         return "image" in as_list(body.get("modalities"))
 
     def has_effects(self, body: Json) -> bool:
-        return has_hosted_tools(body) or "web_search_options" in body or bool(body.get("store"))
+        return super().has_effects(body) or "web_search_options" in body or bool(body.get("store"))
 
     def image_part(self, image: ImageFile) -> Json:
         if not image.is_image:

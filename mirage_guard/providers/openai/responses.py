@@ -11,15 +11,13 @@ from mirage_guard.images import ImageFile
 from mirage_guard.providers.openai.chat import (
     ROLES,
     VOTE_FORMAT,
+    OpenAIFormat,
     forces_tool,
-    has_hosted_tools,
-    offers_tools,
     read_parts,
 )
 from mirage_guard.providers.wire import (
     PROBE_TOKENS,
     Json,
-    WireFormat,
     as_dict,
     as_list,
     as_text,
@@ -33,9 +31,7 @@ from mirage_guard.verdict import REFUSAL, Usage
 _STORED_ITEMS = ("item_reference", "compaction")
 
 
-class Responses(WireFormat):
-    routing_fields = ("user", "safety_identifier", "provider")
-
+class Responses(OpenAIFormat):
     def read(self, body: Json) -> Iterator[Message]:
         yield Message("system", read_parts(body.get("instructions")))
         # A stored prompt's variables fill a turn that comes just before the input.
@@ -50,17 +46,13 @@ class Responses(WireFormat):
                 content = [*read_parts(item.get("output")), *drawn]
                 yield Message("tool", content, is_call="output" not in item)
 
-    def offers_tools(self, body: Json) -> bool:
-        return offers_tools(body)
-
     def draws(self, body: Json, model: str) -> bool:
         return as_dict(body.get("tool_choice")).get("type") == "image_generation"
 
     def has_effects(self, body: Json) -> bool:
         # A stored prompt may bring tools of its own.
-        return has_hosted_tools(body) or any(
-            map(body.get, ("conversation", "prompt", "background"))
-        )
+        is_kept = any(map(body.get, ("conversation", "prompt", "background")))
+        return is_kept or super().has_effects(body)
 
     def input_items(self, body: Json) -> list[Json]:
         return [
