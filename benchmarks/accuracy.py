@@ -15,12 +15,9 @@ import typer
 
 from mirage_guard import Detector, Label
 from mirage_guard.detector.scorer import Scorer
-from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Kernels
-from mirage_guard.encoders.presets import DEFAULT, download
-from mirage_guard.encoders.runner import Runner
+from mirage_guard.encoders.loading import load_vlm_runner, start_runner
+from mirage_guard.encoders.presets import DEFAULT, SECOND_LOOK
 from mirage_guard.encoders.runtime import Runtime
-from mirage_guard.encoders.siglip import SiglipEncoder
 from mirage_guard.evaluation import Evaluation, Record, evaluate, read_records
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.progress import quiet
@@ -145,14 +142,15 @@ def _always(reply: str) -> Callable[[object, str], str]:
 
 @app.command()
 def precision(corpus: Path) -> None:
-    """How often the first look, on its fast path, gives the verdict of float32."""
-    pairs, fast = read_records(corpus / "pairs.jsonl", add_blanks=False), Detector("fast")
-    queue, checkpoint = fast.scorer.runner.queue, Checkpoint(download(DEFAULT), DEFAULT.fingerprint)
-    packed = Kernels(Runtime(onednn=True))  # still float32, and twice as fast
-    encoder = queue.call(lambda: SiglipEncoder(checkpoint, Runtime(), packed))
-    exact = fast.with_scorer(fast.scorer.with_runner(Runner("float32", encoder, queue)))
-    both = zip(_released(pairs, fast), _released(pairs, exact), strict=True)
-    _show("verdicts that agree", (one == other for one, other in both))
+    """How often this machine's fast path gives the verdict of float32."""
+    pairs = read_records(corpus / "pairs.jsonl", add_blanks=False)
+    runner = start_runner(DEFAULT, Runtime())
+    for name in ("fast", "default"):
+        detector = Detector(name)
+        vlm = detector.scorer.vlm and load_vlm_runner(SECOND_LOOK, runner)
+        exact = detector.with_scorer(detector.scorer.with_runner(runner, vlm))
+        both = zip(_released(pairs, exact), _released(pairs, detector), strict=True)
+        _show(f"{name}: verdicts that agree", (one == other for one, other in both))
 
 
 @app.command()

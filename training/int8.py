@@ -1,6 +1,6 @@
-"""`python -m training.int8 CORPUS`: fit what the default encoder needs to run in int8.
+"""`python -m training.int8 CORPUS`: fit what the two default models need to run in int8.
 
-It reads train images, drawn documents and our own prompts, in float32, in about a minute.
+It reads train images, drawn documents and our own prompts, in float32, in a few minutes.
 """
 
 from __future__ import annotations
@@ -17,16 +17,19 @@ from torch import Tensor
 
 from mirage_guard.detector.prompt.examples import examples
 from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.int8 import FITTED
 from mirage_guard.encoders.linear import Kernels, Layer
-from mirage_guard.encoders.presets import DEFAULT, download
+from mirage_guard.encoders.presets import DEFAULT, SECOND_LOOK, download
 from mirage_guard.encoders.runtime import Runtime
-from mirage_guard.encoders.siglip import INT8_FILE, LINEAR_READ_OUT, SiglipEncoder
+from mirage_guard.encoders.siglip import LINEAR_READ_OUT, SiglipEncoder
+from mirage_guard.encoders.smolvlm import SmolVlm
 from mirage_guard.images import open_images
 from training.corpus import MEASURE_ONLY, by_domain, read_samples
 from training.drawn import draw_samples
 
 _IMAGES_A_DOMAIN, _DRAWINGS, _TEXTS = 5, 18, 200
-_QUANTIZED = ".encoder.layers.", ".head.patch."
+_QUANTIZED = ".layers.", ".head.patch."
+_LANGUAGE_MODEL = "model.text_model"
 _STATES = "vision_model.head.patch.value"
 _ONE_PATCH_IN = 5
 _RIDGE = 1.0
@@ -49,6 +52,8 @@ class Recorder(Kernels):
 
         def recorded(x: Tensor) -> Tensor:
             rows = x.flatten(0, -2)
+            if name.startswith(_LANGUAGE_MODEL):
+                rows = rows[1:]  # the attention sink's values dwarf the rest
             self.moments[name].append(torch.stack([rows.mean(dim=0), rows.square().mean(dim=0)]))
             if name == _STATES:
                 self.states.append(rows[::_ONE_PATCH_IN].clone())
@@ -56,7 +61,10 @@ class Recorder(Kernels):
 
         return recorded
 
-    def mean_and_scale(self, name: str) -> Tensor:
+    def fitted(self) -> dict[str, Tensor]:
+        return {name: self._mean_and_scale(name) for name in self.moments}
+
+    def _mean_and_scale(self, name: str) -> Tensor:
         """The scale leaves a channel's inputs and weights equally large, which shares the error."""
         mean, mean_square = torch.stack(self.moments[name]).mean(dim=0)
         spread = (mean_square - mean.square()).clamp_min(1e-6).sqrt()
@@ -83,19 +91,37 @@ def ridge_weights(inputs: Tensor, targets: Tensor) -> Tensor:
     return weights
 
 
-def main(corpus: Path) -> None:
-    rng, recorder = random.Random(0), Recorder()
+def fit_first_look(images: list[Image.Image], texts: list[str]) -> dict[str, Tensor]:
+    recorder = Recorder()
     encoder = SiglipEncoder(Checkpoint(download(DEFAULT), DEFAULT.fingerprint), Runtime(), recorder)
-    for example in rng.sample(examples(), _TEXTS):
-        encoder.embed_texts([example.text])
+    for text in texts:
+        encoder.embed_texts([text])
     patches = [
         encoder.embed_images([image])[0].patches.flatten(0, 1)[::_ONE_PATCH_IN].clone()
-        for image in training_images(corpus, rng)
+        for image in images
     ]
-    fitted = {name: recorder.mean_and_scale(name) for name in recorder.moments}
     estimate = ridge_weights(torch.cat(recorder.states), torch.cat(patches))
-    fitted[LINEAR_READ_OUT] = estimate / estimate.abs().max()
-    INT8_FILE.write_bytes(save({name: t.half().contiguous() for name, t in fitted.items()}))
+    return recorder.fitted() | {LINEAR_READ_OUT: estimate / estimate.abs().max()}
+
+
+def fit_second_look(images: list[Image.Image], texts: list[str]) -> dict[str, Tensor]:
+    recorder = Recorder()
+    model = SmolVlm(Checkpoint(download(SECOND_LOOK), SECOND_LOOK.fingerprint), Runtime(), recorder)
+    sink: dict[str, Tensor] = {}
+    for name, layer in model.sink_layers().items():
+        layer.register_forward_hook(lambda _, x, y, name=name: sink.update({name: y[0, 0]}))
+    for number, image in enumerate(images):
+        model.read([(model.embed_images([image])[0], texts[number :: len(images)])])
+    return recorder.fitted() | sink
+
+
+@torch.no_grad()
+def main(corpus: Path) -> None:
+    rng = random.Random(0)
+    texts = [example.text for example in rng.sample(examples(), _TEXTS)]
+    images = training_images(corpus, rng)
+    fitted = fit_first_look(images, texts) | fit_second_look(images[::4], texts[::2])
+    FITTED.write_bytes(save({name: t.half().contiguous() for name, t in fitted.items()}))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, reduce
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -25,25 +26,30 @@ from mirage_guard.encoders.linear import (
 )
 from mirage_guard.encoders.runtime import Runtime
 
-_BLOCK = 64
+FITTED = Path(__file__).parents[1] / "data" / "int8.safetensors"
+"""What `training.int8` fitted for the two default models."""
+
 _ZERO_POINT = 128
 _LEVELS = 127
 # Without VNNI, which every CPU with bfloat16 has, the sum of two products saturates at 16 bits.
 _LEVELS_WITHOUT_VNNI = 90
 _WEIGHTS_AT_ONCE = 768 * 384  # Whole matrices would leave the heap full of holes.
 _FLOAT32 = Runtime(onednn=True)
+# Within 0.0005 of the tanh form, which takes four times as long with AVX2.
+_FUSED = FUSED | {"gelu_pytorch_tanh": FUSED["gelu"]}
 
 
 class Int8Kernels(Kernels):
     """`inputs` holds, by layer, each input channel's mean and scale. Other layers stay in float.
 
-    Attention heads must be `_BLOCK` wide.
+    A larger `block` spreads outliers further, and costs more. It must divide a head's width.
     """
 
-    def __init__(self, runtime: Runtime, inputs: Mapping[str, Tensor]) -> None:
+    def __init__(self, runtime: Runtime, inputs: Mapping[str, Tensor], block: int = 64) -> None:
         # What passes between the layers stays in float32, so that only the products are rounded.
         super().__init__(replace(runtime, dtype=torch.float32))
         self._inputs, self._has_bfloat16 = inputs, runtime.dtype == torch.bfloat16
+        self._rotate = _rotation(block)
 
     def linear(self, name: str, weight: Tensor, bias: Tensor, activation: str | None) -> Layer:
         if name not in self._inputs:
@@ -55,7 +61,7 @@ class Int8Kernels(Kernels):
         """Attention only averages a head's values, so they can be smoothed in their weights."""
         smooth, product = self._split(f"{name}.out", *out, None)
         (w_query, w_key, w_value), (b_query, _, b_value) = (part.chunk(3) for part in qkv)
-        weight = torch.cat([w_query, w_key, _rotate(w_value.T * smooth.gain).T])
+        weight = torch.cat([w_query, w_key, self._rotate(w_value.T * smooth.gain).T])
         # The softmax cancels any offset of the keys. Centred ones lose less in bfloat16.
         b_key = -w_key @ self._inputs[f"{name}.qkv"][0].float()
         bias = torch.cat([b_query, b_key, smooth(b_value)])
@@ -66,7 +72,7 @@ class Int8Kernels(Kernels):
             return super().attend(qkv, causal)
         # Twice as fast as the fused op, which gains nothing from bfloat16 on a CPU.
         query, key, value = qkv.to(torch.bfloat16, memory_format=torch.contiguous_format)
-        scores = query.mul_(_BLOCK**-0.5) @ key.mT
+        scores = query.mul_(query.shape[-1] ** -0.5) @ key.mT
         return torch.matmul(scores.softmax(dim=-1), value)
 
     def _split(
@@ -74,33 +80,27 @@ class Int8Kernels(Kernels):
     ) -> tuple[_Smooth, _Product]:
         mean, scale = self._inputs[name].float()
         levels = _LEVELS if self._has_bfloat16 else _LEVELS_WITHOUT_VNNI
-        product = _Product(weight, scale, bias.addmv(weight, mean), levels, activation)
-        return _Smooth(1 / scale, -mean / scale), product
+        codes, steps = _quantized(weight, lambda rows: self._rotate(rows * scale), levels)
+        product = _Product(codes, steps, bias.addmv(weight, mean), activation)
+        return _Smooth(1 / scale, -mean / scale, self._rotate), product
 
 
 @dataclass(frozen=True)
 class _Smooth:
     gain: Tensor
     shift: Tensor
+    rotate: Layer
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _rotate(torch.addcmul(self.shift, x, self.gain))
+        return self.rotate(torch.addcmul(self.shift, x, self.gain))
 
 
 class _Product:
-    """A linear layer that rounds each row of weights, and each token. It overwrites its inputs."""
+    """A linear layer of int8 weights, which rounds each token. It overwrites its inputs."""
 
-    def __init__(
-        self, weight: Tensor, scale: Tensor, bias: Tensor, levels: int, activation: str | None
-    ) -> None:
-        codes, steps = torch.empty_like(weight, dtype=torch.uint8), weight.new_empty(len(weight), 1)
-        size = _WEIGHTS_AT_ONCE // len(scale)
-        for rows in (slice(start, start + size) for start in range(0, len(weight), size)):
-            rotated = _rotate(weight[rows] * scale)
-            steps[rows] = _steps(rotated, levels)
-            codes[rows] = _round(rotated, steps[rows], 0)
-        packed = torch.ops.onednn.qlinear_prepack(codes.view(torch.int8), None)
-        self._weight = packed, steps.flatten(), torch.zeros(len(steps), dtype=torch.int32)
+    def __init__(self, codes: Tensor, steps: Tensor, bias: Tensor, activation: str | None) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(codes, None)
+        self._weight = packed, steps, torch.zeros(len(steps), dtype=torch.int32)
         self._bias, self._activation = bias, activation
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -114,20 +114,27 @@ class _Product:
     def _multiply(self, codes: Tensor, step: float, bias: Tensor | None) -> Tensor:
         output = 1.0, 0, torch.float32
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
-            codes, step, _ZERO_POINT, *self._weight, bias, *output, *FUSED[self._activation]
+            codes, step, _ZERO_POINT, *self._weight, bias, *output, *_FUSED[self._activation]
         )
         return product
 
 
-def _rotate(x: Tensor) -> Tensor:
-    return _hadamard()(x.reshape(-1, _BLOCK)).view(x.shape)
+def _quantized(weight: Tensor, smooth: Layer, levels: int) -> tuple[Tensor, Tensor]:
+    """The smoothed weights in int8, and each row's step."""
+    codes, steps = torch.empty_like(weight, dtype=torch.uint8), weight.new_empty(len(weight), 1)
+    size = _WEIGHTS_AT_ONCE // weight.shape[1]
+    for rows in (slice(start, start + size) for start in range(0, len(weight), size)):
+        smoothed = smooth(weight[rows])
+        steps[rows] = _steps(smoothed, levels)
+        codes[rows] = _round(smoothed, steps[rows], 0)
+    return codes.view(torch.int8), steps.flatten()
 
 
-@cache
-def _hadamard() -> Layer:
+def _rotation(block: int) -> Layer:
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]])
-    matrix = reduce(torch.kron, [pair] * (_BLOCK.bit_length() - 1)) / _BLOCK**0.5
-    return linear(matrix, None, _FLOAT32)
+    hadamard = reduce(torch.kron, [pair] * (block.bit_length() - 1)) / block**0.5
+    multiply = linear(hadamard, None, _FLOAT32)
+    return lambda x: multiply(x.reshape(-1, block)).view(x.shape)
 
 
 def _steps(x: Tensor, levels: int) -> Tensor:
@@ -149,6 +156,8 @@ def _round(x: Tensor, steps: Tensor, zero_point: int) -> Tensor:
 
 @cache
 def int8_works(runtime: Runtime) -> bool:
+    if not runtime.onednn:
+        return False
     x, weight, bias = sample_layer()
 
     def run(kernels: Kernels) -> Tensor:

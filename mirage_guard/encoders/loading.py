@@ -61,19 +61,20 @@ def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
         if (runner := _loaded_vlms.get((preset, runtime))) is not None:
             return runner
         folder = download(preset) if preset.revision else Path(preset.source).resolve()
+        checkpoint = Checkpoint(folder, preset.fingerprint)
 
         def load() -> SmolVlm:
             with loading_errors(preset):
                 with uninterrupted():
                     from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
 
-                model = queue.call(lambda: SmolVlm(folder, runtime))
+                model = queue.call(lambda: SmolVlm(checkpoint, runtime))
             # One of its layers takes as long as a first look, which should not wait for them all.
             for layer in model.model.vision_model.encoder.layers:
                 layer.register_forward_hook(lambda *_: queue.give_way())
             return model
 
-        fingerprint = queue.call(lambda: Checkpoint(folder, preset.fingerprint).fingerprint())
+        fingerprint = queue.call(checkpoint.fingerprint)
         runner = _loaded_vlms[preset, runtime] = VlmRunner(fingerprint, load, runtime, queue)
         return runner
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.int8 import Int8Kernels, int8_works
+from mirage_guard.encoders.int8 import FITTED, Int8Kernels, int8_works
 from mirage_guard.encoders.linear import Kernels, Layer, linear
 from mirage_guard.encoders.presets import DEFAULT, QUICK_TOKENIZER
 from mirage_guard.encoders.runtime import Runtime
@@ -21,12 +20,11 @@ from mirage_guard.encoders.tensors import EncodedImage, split_batch, to_numpy, u
 from mirage_guard.encoders.tokens import SentencePieceTokens, Tokens
 from mirage_guard.encoders.tower import Tower
 
-INT8_FILE = Path(__file__).parents[1] / "data" / "int8.safetensors"
-"""For the default weights: the statistics of each layer's inputs, and the `LINEAR_READ_OUT`."""
 LINEAR_READ_OUT = "linear_read_out"
 
 _DEFAULTS = {"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-_CANDIDATES = 24
+_CANDIDATES = 16
+_IMAGE_BLOCK = 32  # The text tower's outliers are larger, and need the default.
 
 
 class SiglipEncoder:
@@ -36,21 +34,20 @@ class SiglipEncoder:
         self.runtime, self.fingerprint = runtime, checkpoint.fingerprint()
         self.legacy_fingerprint = checkpoint.legacy_fingerprint()
         self._linear_read_out: torch.Tensor | None = None
-        if self.fingerprint == DEFAULT.fingerprint and runtime.onednn and int8_works(runtime):
-            fitted = load_file(INT8_FILE)
-            kernels, self._linear_read_out = (
-                Int8Kernels(runtime, fitted),
-                fitted[LINEAR_READ_OUT].float(),
-            )
-        kernels = kernels or Kernels(runtime)
+        for_texts = for_images = kernels or Kernels(runtime)
+        if self.fingerprint == DEFAULT.fingerprint and int8_works(runtime):
+            fitted = load_file(FITTED)
+            for_texts = Int8Kernels(runtime, fitted)
+            for_images = Int8Kernels(runtime, fitted, _IMAGE_BLOCK)
+            self._linear_read_out = fitted[LINEAR_READ_OUT].float()
 
-        self._text = text = Tower(checkpoint, "text", _DEFAULTS, kernels)
+        self._text = text = Tower(checkpoint, "text", _DEFAULTS, for_texts)
         self._tokens = _tokens(checkpoint, len(text.positions))
         pad = checkpoint.settings("tokenizer_config.json")["pad_token"]
         self._pad = self._tokens.id_of(pad)
         self._text_norm, self._text_head = text.norm("final_layer_norm"), text.linear("head")
 
-        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, kernels)
+        self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, for_images)
         self._embed, size = vision.patch_embedding(vision.tensor("embeddings.patch_embedding.bias"))
         self._head = _PoolingHead(vision)
         self.preprocess = checkpoint.preprocess(size, crop=False)

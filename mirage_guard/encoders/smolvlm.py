@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, AutoModel, Idefics3Config
 
 from mirage_guard.encoders.base import Array
+from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.int8 import FITTED, Int8Kernels, int8_works
+from mirage_guard.encoders.linear import Kernels
+from mirage_guard.encoders.modules import replace_linears
 from mirage_guard.encoders.pixels import Preprocess
+from mirage_guard.encoders.presets import SECOND_LOOK
 from mirage_guard.encoders.runtime import Runtime
 
 LAYERS = (16, 20)
@@ -29,16 +34,35 @@ _MAX_TEXT_TOKENS = 64
 
 
 class SmolVlm:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, runtime: Runtime, kernels: Kernels | None = None
+    ) -> None:
         if runtime.dtype == torch.float16:  # the model was trained in bfloat16, with its range
             runtime = Runtime(runtime.device, torch.bfloat16)
-        self._runtime, self.model = runtime, _load_lower_layers(folder, runtime)
+        in_int8 = checkpoint.fingerprint() == SECOND_LOOK.fingerprint and int8_works(runtime)
+        fitted = load_file(FITTED) if in_int8 else {}
+        kernels = kernels or (Int8Kernels(runtime, fitted) if in_int8 else Kernels(runtime))
+        by_head = runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16
+        self._checkpoint, self._runtime = checkpoint, kernels.runtime
+        self.model = _load_lower_layers(checkpoint, kernels, by_head)
+        if in_int8:
+            for name, layer in self.sink_layers().items():
+                layer.register_forward_hook(partial(_set_first_token, fitted[name]))
         size, half = self.model.config.vision_config.image_size, (0.5, 0.5, 0.5)
         self.preprocess = Preprocess(size, half, half, Image.Resampling.LANCZOS, crop=False)
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
         template = _BEFORE_IMAGE, _AFTER_IMAGE, _AFTER_TEXT
         self._before_image, self._after_image, self._after_text = map(self._embed, template)
         self._tokenizer.encode_special_tokens = True  # "<image>" in a question is just text
+
+    def sink_layers(self) -> dict[str, nn.Module]:
+        """The layers that give keys and values, by the names of their fitted first rows.
+
+        The first token is an attention sink: every token attends to it, so its rounding errors
+        shift them all. It never changes, so in int8 its exact keys and values are put back.
+        """
+        layers = self.model.text_model.named_modules(prefix="sink")
+        return {name: layer for name, layer in layers if name.endswith(("k_proj", "v_proj"))}
 
     def embed_images(self, images: Sequence[Image.Image]) -> list[Array]:
         """Each image as the language model takes it: float16, (tokens, width)."""
@@ -85,34 +109,42 @@ class SmolVlm:
 
     def _embed(self, text: str) -> Tensor:
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids[:_MAX_TEXT_TOKENS]
-        vectors: Tensor = self.model.text_model.embed_tokens.weight[ids]
-        return vectors
+        table = "model.text_model.embed_tokens.weight"
+        return self._runtime.place(self._checkpoint.rows(table, torch.tensor(ids)))
 
 
-def _load_lower_layers(folder: Path, runtime: Runtime) -> Any:
+def _load_lower_layers(checkpoint: Checkpoint, kernels: Kernels, by_head: bool) -> Any:
     """Not `from_pretrained`, which prints a progress bar and reports the layers left out."""
-    config: Any = Idefics3Config.from_pretrained(folder)
+    config: Any = Idefics3Config.from_pretrained(checkpoint.folder)
     config.text_config.num_hidden_layers = LAYERS[-1]
-    by_head = runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16
     attention = {"vision_config": "by_head" if by_head else "sdpa", "text_config": "sdpa"}
     build: Any = AutoModel.from_config
     with torch.device("meta"):
         model = build(config, attn_implementation=attention)
-    stored = load_file(folder / "model.safetensors")
-    weights = {name: runtime.place(stored[f"model.{name}"]) for name in model.state_dict()}
+    language, runtime = model.text_model, kernels.runtime
+    language.embed_tokens = None  # the vocabulary stays on disk
+    for layer in model.vision_model.encoder.layers:
+        layer.mlp.activation_fn = nn.Identity()  # it is fused with fc1
+    replace_linears(model, "model", checkpoint, kernels, {"fc1": config.vision_config.hidden_act})
+    weights = {name: runtime.place(checkpoint[f"model.{name}"]) for name in model.state_dict()}
     model.load_state_dict(weights, assign=True)
-    language = model.text_model  # its rotary frequencies are computed, not stored
+    # The rotary frequencies are computed, not stored.
     language.rotary_emb = type(language.rotary_emb)(config.text_config).to(runtime.device)
     return model.eval().requires_grad_(False)
+
+
+def _set_first_token(row: Tensor, layer: object, inputs: object, output: Tensor) -> None:
+    output[:, 0] = row
 
 
 def _attend_by_head(
     module: object, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **_: Any
 ) -> tuple[Tensor, None]:
-    """Unmasked attention. One head's scores fit in a CPU's cache, which halves the time."""
-    heads = zip(*(part.flatten(0, 1) for part in (query * scaling, key, value)), strict=True)
+    """Unmasked, in bfloat16. One head's scores fit in a CPU's cache, which halves the time."""
+    parts = (part.bfloat16().flatten(0, 1) for part in (query * scaling, key, value))
+    heads = zip(*parts, strict=True)
     mixed = torch.stack([(q @ k.T).softmax(dim=-1) @ v for q, k, v in heads])
-    return mixed.view(query.shape).transpose(1, 2), None
+    return mixed.view(query.shape).transpose(1, 2).to(query.dtype), None
 
 
 AttentionInterface.register("by_head", _attend_by_head)

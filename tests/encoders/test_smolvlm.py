@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from mirage_guard.encoders.loading import load_runner, load_vlm_runner
-from mirage_guard.encoders.presets import SECOND_LOOK, Preset, download
-from mirage_guard.encoders.runtime import Runtime
+from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.loading import load_runner, load_vlm_runner, start_runner
+from mirage_guard.encoders.presets import DEFAULT, SECOND_LOOK, Preset, download
+from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.smolvlm import LAYERS, SmolVlm
 from mirage_guard.errors import EncoderError
 
@@ -35,7 +36,7 @@ def test_the_states_are_those_of_the_whole_model_on_its_chat_template(small_vlm,
     from tokenizers import Tokenizer
 
     whole, folder = small_vlm
-    ours, image = SmolVlm(folder, Runtime()), drawings["receipt"]
+    ours, image = SmolVlm(Checkpoint(folder), Runtime()), drawings["receipt"]
     prompt = (
         f"<|im_start|>User:<fake_token_around_image><global-img>{'<image>' * 4}"
         "<fake_token_around_image> What is the total?<end_of_utterance>\nAssistant:"
@@ -52,7 +53,7 @@ def test_the_states_are_those_of_the_whole_model_on_its_chat_template(small_vlm,
 
 
 def test_a_text_reads_the_same_alone_as_packed_and_batched(small_vlm, drawings):
-    model = SmolVlm(small_vlm[1], Runtime())
+    model = SmolVlm(Checkpoint(small_vlm[1]), Runtime())
     one, other = model.embed_images([drawings["receipt"], drawings["slide"]])
     together = model.read([(one, TEXTS), (other, TEXTS[:1])])
     pairs = [*((one, text) for text in TEXTS), (other, TEXTS[0])]
@@ -66,10 +67,20 @@ def test_a_text_reads_the_same_alone_as_packed_and_batched(small_vlm, drawings):
 def test_attention_by_head_agrees_with_torchs(small_vlm, drawings):
     images = [drawings["receipt"], drawings["slide"]]
     exact, fast = (
-        np.float32(SmolVlm(small_vlm[1], Runtime(dtype=dtype)).embed_images(images))
+        np.float32(SmolVlm(Checkpoint(small_vlm[1]), Runtime(dtype=dtype)).embed_images(images))
         for dtype in (torch.float32, torch.bfloat16)
     )
     assert np.linalg.norm(fast - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def test_the_real_model_in_int8_stays_close_to_float32(drawings):
+    def states(runtime):
+        runner = load_vlm_runner(SECOND_LOOK, start_runner(DEFAULT, runtime))
+        image = SimpleNamespace(key="receipt", pixels=drawings["receipt"])
+        return np.float32(np.concatenate(runner.read_pairs([(image, t) for t in TEXTS[:2]])))
+
+    fast, exact = states(best_runtime("cpu")), states(Runtime())
+    assert np.linalg.norm(fast - exact) < 0.035 * np.linalg.norm(exact)
 
 
 def test_the_runner_encodes_an_image_once_and_prints_nothing(

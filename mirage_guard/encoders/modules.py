@@ -1,0 +1,65 @@
+"""Runs the linear layers of transformers' modules on our kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.linear import Kernels, Layer
+
+# Layers that take the same input run as one, so that it is rounded once.
+_JOINED_TO = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+
+
+def replace_linears(
+    model: nn.Module,
+    prefix: str,
+    checkpoint: Checkpoint,
+    kernels: Kernels,
+    activations: Mapping[str, str],
+) -> None:
+    """`activations` names, by a layer's own name, the one to apply to its output."""
+    for path, parent in list(model.named_modules(prefix=prefix)):
+        groups: dict[str, dict[str, nn.Linear]] = {}
+        for name, child in parent.named_children():
+            if isinstance(child, nn.Linear):
+                groups.setdefault(_JOINED_TO.get(name, name), {})[name] = child
+        for first, group in groups.items():
+            stored = [_weights(checkpoint, f"{path}.{name}", own) for name, own in group.items()]
+            weight, bias = (torch.cat(parts) for parts in zip(*stored, strict=True))
+            layer = kernels.linear(f"{path}.{first}", weight, bias, activations.get(first))
+            joined = _Joined(layer, {name: own.out_features for name, own in group.items()})
+            for name in group:
+                setattr(parent, name, _Part(joined, name))
+
+
+def _weights(checkpoint: Checkpoint, name: str, layer: nn.Linear) -> tuple[Tensor, Tensor]:
+    if layer.bias is None:
+        return checkpoint[f"{name}.weight"], torch.zeros(layer.out_features)
+    return checkpoint.layer(name)
+
+
+class _Joined:
+    """The first part to be called computes them all, and each of the others takes its own."""
+
+    def __init__(self, layer: Layer, widths: Mapping[str, int]) -> None:
+        self._layer, self._widths = layer, widths
+        self._outputs: dict[str, Tensor] = {}
+
+    def output(self, name: str, x: Tensor) -> Tensor:
+        if name not in self._outputs:
+            parts = self._layer(x).split([*self._widths.values()], dim=-1)
+            self._outputs = dict(zip(self._widths, parts, strict=True))
+        return self._outputs.pop(name)
+
+
+class _Part(nn.Module):
+    def __init__(self, joined: _Joined, name: str) -> None:
+        super().__init__()
+        self._joined, self._name = joined, name
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._joined.output(self._name, x)
