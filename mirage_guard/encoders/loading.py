@@ -79,11 +79,6 @@ def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
         return runner
 
 
-def load_encoder(preset: Preset, runtime: Runtime) -> Encoder:
-    with loading_errors(preset):
-        return _builder(preset)(runtime)
-
-
 @contextmanager
 def loading_errors(preset: Preset) -> Iterator[None]:
     try:

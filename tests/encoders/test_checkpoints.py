@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 from mirage_guard.detector.calibration_file import read_calibration
 from mirage_guard.detector.prompt.examples import examples
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.loading import load_encoder
+from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import DEFAULT, Preset, download, repair
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.encoders.tokens import SentencePieceTokens, Tokens
@@ -26,6 +26,10 @@ from mirage_guard.errors import EncoderError
 FORMAT_1 = Path(__file__).parents[1] / "detector/format_1/calibration.safetensors"
 WORDS = ["<pad>", "<unk>", "what", "is", "the", "total", "<eos>"]
 TOWER = {"hidden_size": 48, "intermediate_size": 64, "num_hidden_layers": 3}
+
+
+def load_encoder(folder, onednn=False):
+    return start_runner(Preset(str(folder)), Runtime(onednn=onednn)).encoder
 
 
 def saved(family, folder, **saving):
@@ -62,7 +66,7 @@ def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, dra
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
     model = saved(family, tmp_path, max_shard_size="100KB")
-    encoder = load_encoder(Preset(str(tmp_path)), Runtime(onednn=onednn))
+    encoder = load_encoder(tmp_path, onednn=onednn)
     images = [drawings["receipt"], drawings["slide"]]
     ids = torch.tensor([[2, 3, 4, 5, 6, 0, 0, 0], [5, 6, 0, 0, 0, 0, 0, 0]])
     pixels = encoder.preprocess(images, Runtime())
@@ -89,11 +93,11 @@ def test_embeddings_and_patches_match_transformers(family, onednn, tmp_path, dra
 
 def test_weights_in_the_older_format_load_too(tmp_path):
     model = saved("CLIP", tmp_path)
-    before = load_encoder(Preset(str(tmp_path)), Runtime())
+    before = load_encoder(tmp_path)
     expected = before.embed_texts(["total"])
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
     (tmp_path / "model.safetensors").unlink()
-    after = load_encoder(Preset(str(tmp_path)), Runtime())
+    after = load_encoder(tmp_path)
     assert after.fingerprint == before.fingerprint
     assert np.array_equal(after.embed_texts(["total"]), expected)
 
@@ -118,9 +122,7 @@ def test_a_fine_tuned_copy_gets_no_calibration_of_the_original(tmp_path):
     saved("Siglip", tmp_path / "tuned")
     model.vision_model.encoder.layers[1].mlp.fc1.weight += 0.01
     model.save_pretrained(tmp_path / "tuned")
-    original, tuned = (
-        load_encoder(Preset(str(tmp_path / name)), Runtime()) for name in ("original", "tuned")
-    )
+    original, tuned = (load_encoder(tmp_path / name) for name in ("original", "tuned"))
     shipped = read_calibration(FORMAT_1)
     mine = replace(shipped, encoder="original", fingerprint=original.fingerprint)
 
@@ -135,7 +137,7 @@ def test_a_cut_download_is_an_error(tmp_path):
     weights = tmp_path / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(EncoderError, match="Could not load"):
-        load_encoder(Preset(str(tmp_path)), Runtime())
+        load_encoder(tmp_path)
 
 
 def test_zeroed_weights_are_an_error_even_without_a_listing(tmp_path):
@@ -145,14 +147,14 @@ def test_zeroed_weights_are_an_error_even_without_a_listing(tmp_path):
     weights["text_model.embeddings.token_embedding.weight"][:8500] = 0
     save_file(weights, tmp_path / "model.safetensors")
     with pytest.raises(EncoderError, match="damaged"):
-        load_encoder(Preset(str(tmp_path)), Runtime())
+        load_encoder(tmp_path)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows does not delete an open file")
 def test_weights_may_be_deleted_while_in_use_but_not_overwritten(tmp_path):
     for name in ("deleted", "cut"):
         saved("Siglip", tmp_path / name)
-    deleted, cut = (load_encoder(Preset(str(tmp_path / n)), Runtime()) for n in ("deleted", "cut"))
+    deleted, cut = (load_encoder(tmp_path / n) for n in ("deleted", "cut"))
     expected = deleted.embed_texts(["total"])
     shutil.rmtree(tmp_path / "deleted")
     (tmp_path / "cut/model.safetensors").write_bytes(b"0" * 100)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from mirage_guard.detector.screening import Screen
-from mirage_guard.encoders.loading import load_encoder, start_runner
+from mirage_guard.encoders.loading import start_runner
 from mirage_guard.encoders.presets import Preset
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
@@ -59,7 +59,7 @@ def test_half_precision_batches_agree_with_float32(tiny_open_clip, pairs):
 
 
 def test_batches_shrink_when_memory_runs_out_and_the_guard_recovers(tiny_open_clip, pairs):
-    encoder = load_encoder(Preset(str(tiny_open_clip)), BatchingRuntime())
+    encoder = start_runner(Preset(str(tiny_open_clip)), BatchingRuntime()).encoder
     embed, room, sizes = encoder.embed_images, [0], []
 
     def embed_within_room(images):
