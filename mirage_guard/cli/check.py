@@ -36,9 +36,7 @@ def check(
         if choices:
             raise UsageError('A file gives its own options, in an "options" column.')
         raise typer.Exit(_check_file(detector, Path(arguments[0]), expect, as_json))
-    if len(arguments) == 1 and expect:
-        arguments = [*arguments, ""]
-    images, question = opt.images_and_question(arguments)
+    images, question = opt.images_and_question(arguments, expect)
     verdict = detector.check(images, question, options=choices, expect=expect)
     if as_json:
         say_json(verdict.to_dict())

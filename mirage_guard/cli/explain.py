@@ -26,9 +26,7 @@ def explain(
     """
     from mirage_guard.explain import explanation
 
-    if len(arguments) == 1 and expect:
-        arguments = [*arguments, ""]
-    images, question = opt.images_and_question(arguments)
+    images, question = opt.images_and_question(arguments, expect)
     file = explanation.output_file(out)
     if file.resolve() in (Path(image).expanduser().resolve() for image in images):
         raise UsageError("--out names one of the images, which would be overwritten.")

@@ -1,5 +1,7 @@
 """The options that commands share."""
 
+import os
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -17,11 +19,13 @@ class Provider(StrEnum):
     TRANSFORMERS = "transformers"
 
 
+_FILE_OR_URL = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,4}|(https?|data):\S+")
+
 ENCODER = DEFAULT_DETECTOR.encoder
 MAX_FALSE_REFUSALS = DEFAULT_DETECTOR.max_false_refusals
 
 Encoder = Annotated[
-    str, Option("--encoder", help='"default", "paper", a model\'s name, or its folder.')
+    str, Option("--encoder", help='"default", "fast", "paper", a model\'s name, or its folder.')
 ]
 Calibration = Annotated[
     Path | None, Option("--calibration", help="A file written by the calibrate command.")
@@ -47,7 +51,7 @@ BaseUrl = Annotated[
     ),
 ]
 
-Data = Annotated[Path, Argument(help="Samples or labelled pairs, as JSONL or CSV.")]
+Data = Annotated[Path, Argument(help="A JSONL or CSV file, or a folder that record= wrote.")]
 Split = Annotated[str | None, Option("--split", help='Use only the rows with this "split".')]
 Cache = Annotated[
     Path | None, Option("--cache", help="Keep embeddings and votes here, not in the user's cache.")
@@ -69,9 +73,12 @@ def detector_from(
     )
 
 
-def images_and_question(arguments: list[str]) -> tuple[list[str], str]:
+def images_and_question(arguments: list[str], expect: str | None = None) -> tuple[list[str], str]:
+    """With `expect`, the question may be left out."""
     *images, question = arguments
-    if not images:
+    if not images or _FILE_OR_URL.fullmatch(question) or os.path.isfile(question):  # noqa: PTH113
+        if expect:
+            return arguments, ""
         raise UsageError("Give an image, then a question in quotes.")
     # A shell hands over an unquoted question word by word, which would pass for missing images.
     if any(not {".", "/", "\\", ":"} & set(i) and not Path(i).exists() for i in images[1:]):

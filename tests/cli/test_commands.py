@@ -38,6 +38,13 @@ def test_check(cli, args, status, start):
     assert json.loads(cli("check", *args, "--json").out)["released"] == (status == 0)
 
 
+@pytest.mark.parametrize("question", [[], ["What is in a.png"], ["是1.5倍吗"]])
+def test_with_expect_every_image_is_checked_and_a_question_is_optional(cli, folder, question):
+    (folder / "img/blue.png").rename("my scan")
+    run = cli("check", "img/red.png", "my scan", *question, "--expect", "a card", "--json")
+    assert [image["index"] for image in json.loads(run.out)["images"]] == [0, 1]
+
+
 def test_check_over_a_file_exits_with_its_worst_row(cli, folder):
     rows = [row("red", id="a", label="cat"), row("red", "blue"), row("pink")]
     for count in (1, 2, 3):
@@ -142,6 +149,9 @@ def test_evaluate_live_prints_only_json_to_stdout(cli, folder, provider):
     ("args", "message"),
     [
         (["check", "img/red.png"], "then a question"),
+        (["check", "img/red.png", "img/blue.png"], "then a question"),
+        (["check", "img/red.png", "gone.png"], "then a question"),
+        (["check", "Is it red?", "img/red.png"], "then a question"),
         (["check", "img/red.png", "Is", "it", "red?"], "in quotes"),
         (["check", "gone.csv"], "gone.csv can't be read"),
         (["evaluate", "img/red.png"], "not UTF-8 text"),
