@@ -9,6 +9,7 @@ from mirage_guard.cli import options as opt
 from mirage_guard.cli.backends import client_for
 from mirage_guard.cli.evaluate import number, title
 from mirage_guard.cli.output import progress_bars, say, say_json, say_table, warn
+from mirage_guard.detector.calibration import ASSUMED_VOTE_WEIGHTS
 
 
 def calibrate(
@@ -54,8 +55,10 @@ def calibrate(
                 for name, value in report.held_out.items()
             ),
         )
-        weights = ", ".join(f"{vote} {value:+.2f}" for vote, value in report.vote_weights.items())
-        say(f"\nWeight of each vote, in log-odds: {weights}")
+        say()
+        if report.vote_weights != ASSUMED_VOTE_WEIGHTS:
+            weights = (f"{vote} {value:+.2f}" for vote, value in report.vote_weights.items())
+            say(f"Weight of each vote, in log-odds: {', '.join(weights)}")
         say(f"Wrote calibration {report.calibration_id}. Use it with --calibration {report.path}")
     for warning in report.warnings:
         warn(f"Warning: {warning}")

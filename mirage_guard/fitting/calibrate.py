@@ -89,16 +89,20 @@ def calibrate(
 
     base = scorer.calibration
     fit, method = _best_fit(samples, scorer, progress)
-    if backend is not None:
+    good = sum(sample.related for sample in samples)
+    # Weights from too few pairs would be near zero, which turns the probe off.
+    can_weigh = min(good, len(samples) - good) >= ENOUGH_VOTES
+    if backend is not None and can_weigh:
         asked = [sample.record for sample in samples]
         voted = collect_votes(asked, backend, model=model, cache=disk or False, progress=progress)
         samples = [replace(s, record=record) for s, record in zip(samples, voted, strict=True)]
     has_votes = backend is not None or any(sample.record.vote for sample in samples)
+    weighs_votes = has_votes and can_weigh
     fitted = replace(
         fit.calibration,
         encoder=scorer.runner.name,
         fingerprint=scorer.runner.encoder.fingerprint,
-        vote_weights=_trust(samples, has_votes, base),
+        vote_weights=_trust(samples, weighs_votes, base),
     )
     write_calibration(fitted, path)
 
@@ -109,7 +113,9 @@ def calibrate(
         path,
         read_calibration(path).id,
         method,
-        held_out=_figures(samples, fit.scores, _without_each_fold(samples, fit, base, has_votes)),
+        held_out=_figures(
+            samples, fit.scores, _without_each_fold(samples, fit, base, weighs_votes)
+        ),
         shipped=_figures(samples, np.array(shipped_scores), [base] * FOLDS),
         vote_weights=fitted.vote_weights,
         warnings=tuple(_warnings(samples, int((~fresh).sum()), has_votes, fitted)),
@@ -153,12 +159,12 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     return (refitted, "refitted") if wins else (adapted, "adapted")
 
 
-def _trust(samples: Sequence[Sample], has_votes: bool, base: Calibration) -> dict[str, float]:
-    return vote_weights([s.record for s in samples]) if has_votes else base.vote_weights
+def _trust(samples: Sequence[Sample], weighs_votes: bool, base: Calibration) -> dict[str, float]:
+    return vote_weights([s.record for s in samples]) if weighs_votes else base.vote_weights
 
 
 def _without_each_fold(
-    samples: Sequence[Sample], fit: Fit, base: Calibration, has_votes: bool
+    samples: Sequence[Sample], fit: Fit, base: Calibration, weighs_votes: bool
 ) -> list[Calibration]:
     """Thresholds and vote weights for each fold, fitted without that fold."""
     related = np.array([sample.related for sample in samples])
@@ -172,7 +178,9 @@ def _without_each_fold(
                 (prior.second_look or prior).related_scores,
                 fit.scores[related & (folds != fold)],
             ),
-            vote_weights=_trust([s for s in samples if s.question_fold != fold], has_votes, base),
+            vote_weights=_trust(
+                [s for s in samples if s.question_fold != fold], weighs_votes, base
+            ),
         )
         for fold in range(FOLDS)
     ]
@@ -215,6 +223,9 @@ def _warnings(
             "question. That overstates missed mismatches, and understates a backend."
         )
     if has_votes and min(good, len(unrelated)) < ENOUGH_VOTES:
-        yield f"Weighing votes takes {ENOUGH_VOTES} related and {ENOUGH_VOTES} unrelated pairs."
+        yield (
+            f"The votes were not weighed: that takes {ENOUGH_VOTES} related and {ENOUGH_VOTES} "
+            "unrelated pairs. They count as they do without a calibration."
+        )
     if has_votes and max(map(abs, fitted.vote_weights.values())) < 0.3:
         yield "The votes tell nothing on this data, so they get next to no weight."

@@ -65,6 +65,16 @@ def test_a_useless_backend_ends_up_ignored(detector, samples, cache, tmp_path, b
     assert with_backend.overall == evaluate(records, detector=mine, cache=cache).overall
 
 
+def test_too_few_mismatches_leave_the_probe_as_it_was(detector, samples, cache, tmp_path):
+    backend = FakeVLM(vote="related")
+    report = calibrate(samples, tmp_path / "mine", encoder="fast", backend=backend, cache=cache)
+    rule = Detector(calibration=report.path).scorer.rule
+
+    assert (rule.vote_weights, rule.is_measured) == (detector.scorer.rule.vote_weights, False)
+    assert any("not weighed" in warning for warning in report.warnings)
+    assert not backend.calls
+
+
 def test_votes_are_weighed_by_how_well_they_tell_the_labels_apart():
     def votes(label, right, wrong, condition=""):
         other = Label.UNRELATED if label is Label.RELATED else Label.RELATED
