@@ -18,7 +18,7 @@ LAYERS = [
     "gate",
     "providers",
     "vlm dropin litellm __init__",
-    "evaluation pages",
+    "evaluation",
     "fitting explain",
     "studies",
     "cli __main__",

@@ -28,10 +28,8 @@ def calibrate(
 
     Known-good pairs are enough. With a --backend, it also learns how far to trust its votes.
     """
-    from mirage_guard.fitting import require_extra
     from mirage_guard.fitting.calibrate import calibrate as fit
 
-    require_extra()
     client = client_for(backend, model, base_url, device)
     with progress_bars() as progress:
         report = fit(

@@ -11,8 +11,11 @@ from mirage_guard.cli import output
 from mirage_guard.cli.output import ERROR, REFUSED, RELEASED, say, say_json, summary, warn
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import LimitError, UsageError
+from mirage_guard.evaluation import read_rows
+from mirage_guard.verdict import Reason
 
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt")
+_NO_IMAGE = (Reason.NO_IMAGE, Reason.UNREADABLE_IMAGE)
 
 
 def check(
@@ -47,9 +50,6 @@ def check(
 
 def _check_file(detector: Detector, path: Path, expect: str | None, as_json: bool) -> int:
     """One line of output a row, as it is judged. A row without a usable image is an error."""
-    from mirage_guard.evaluation import read_rows
-    from mirage_guard.evaluation.run import lacks_image
-
     rows = read_rows(path)
     counts: Counter[int] = Counter()
     with output.progress_bars() as progress:
@@ -59,7 +59,7 @@ def _check_file(detector: Detector, path: Path, expect: str | None, as_json: boo
                 verdict = detector.check(
                     row.images, row.question, options=row.options, expect=expect
                 )
-                problem = verdict.explanation if lacks_image(verdict) else None
+                problem = verdict.explanation if verdict.reason in _NO_IMAGE else None
             except LimitError as error:
                 problem = str(error)
             if problem:

@@ -1,17 +1,18 @@
 """`mirage-guard evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from mirage_guard import evaluation
 from mirage_guard.cli import options as opt
 from mirage_guard.cli.backends import client_for
 from mirage_guard.cli.output import progress_bars, say, say_json, say_table, warn
 from mirage_guard.errors import UsageError
-
-if TYPE_CHECKING:
-    from mirage_guard.evaluation import Evaluation, Figure
+from mirage_guard.evaluation import Evaluation, Figure
+from mirage_guard.evaluation.metrics import PAPER_RECALL
+from mirage_guard.evaluation.report import Backend, write_report
 
 _MODES = {"local": "local stages only", "votes": "votes replayed", "live": "live backend"}
 _TITLES = {
@@ -41,18 +42,18 @@ def evaluate(
         Option(help="Which records the votes or backend see."),
     ] = "auto",
     at_recall: Annotated[
-        float | None, Option(help="The related recall at which to give the mirage rate too.")
-    ] = None,
+        float, Option(help="The related recall at which to give the mirage rate too.")
+    ] = PAPER_RECALL,
     blanks: Annotated[bool, Option(help="Add a black record for each related one.")] = True,
     report: Annotated[
         Path | None, Option(metavar="DIR", help="Also write report.html and report.json here.")
     ] = None,
     study: Annotated[list[str] | None, Option(metavar="NAME", help=_STUDY_HELP)] = None,
     compare_encoder: Annotated[
-        list[str] | None, Option(help="Another encoder for the report. Repeat it for each.")
+        list[str] | None, Option(metavar="NAME", help="Add an encoder to the report.")
     ] = None,
     compare_model: Annotated[
-        list[str] | None, Option(help="Another model of the backend, likewise.")
+        list[str] | None, Option(metavar="NAME", help="Add a model of the backend to it.")
     ] = None,
     judge_model: Annotated[
         str | None, Option(help="The backend's model that judges replies in the mirages study.")
@@ -69,9 +70,6 @@ def evaluate(
     Only the local stages run, unless you give --votes or a --backend.
     An interrupted run picks up where it stopped.
     """
-    from mirage_guard import evaluation
-    from mirage_guard.evaluation.metrics import PAPER_RECALL
-
     if not report and (study or compare_encoder or compare_model or judge_model):
         raise UsageError("Studies and comparisons go into a report: add --report DIR.")
     detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
@@ -84,12 +82,11 @@ def evaluate(
             "model": model,
             "votes": votes,
             "self_assessment": self_assessment,
-            "at_recall": PAPER_RECALL if at_recall is None else at_recall,
+            "at_recall": at_recall,
             "cache": cache,
             "progress": progress,
         }
         if report:
-            from mirage_guard.evaluation.report import Backend, write_report
 
             def other(name: str) -> Backend:
                 return Backend(client_for(backend, name, base_url, device), name)
@@ -123,7 +120,7 @@ def number(name: str, value: float | None) -> str:
     return f"{value:.3f}" if name.startswith(("auroc", "macro_f1")) else f"{value:.1%}"
 
 
-def _show(result: "Evaluation") -> None:
+def _show(result: Evaluation) -> None:
     calibration = f", calibration {result.calibration_id}" if result.calibration_id else ""
     say(f"{len(result.outcomes):,} records, {_MODES[result.mode]}{calibration}\n")
     say_table(
@@ -151,9 +148,9 @@ def _show(result: "Evaluation") -> None:
         say(f"\n{note}")
 
 
-def _interval(name: str, figure: "Figure") -> str:
+def _interval(name: str, figure: Figure) -> str:
     return f"{number(name, figure.low).rstrip('%')}-{number(name, figure.high)}"
 
 
-def _cell(name: str, figure: "Figure | None") -> str:
+def _cell(name: str, figure: Figure | None) -> str:
     return f"{number(name, figure.value)}\n{_interval(name, figure)}" if figure else "-"

@@ -8,6 +8,7 @@ import typer
 from mirage_guard.cli import options as opt
 from mirage_guard.cli.output import REFUSED, RELEASED, say, summary, warn
 from mirage_guard.errors import UsageError
+from mirage_guard.explain import explanation
 
 
 def explain(
@@ -24,8 +25,6 @@ def explain(
 
     Exits as check does: 0 if released, 1 for a refusal and 2 for an error.
     """
-    from mirage_guard.explain import explanation
-
     images, question = opt.images_and_question(arguments, expect)
     file = explanation.output_file(out)
     if file.resolve() in (Path(image).expanduser().resolve() for image in images):

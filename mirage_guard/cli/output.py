@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from rich import box
 from rich import progress as bars
@@ -15,10 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mirage_guard.evaluation.progress import Progress
 from mirage_guard.verdict import Verdict
-
-if TYPE_CHECKING:
-    from mirage_guard.evaluation.progress import Progress
 
 RELEASED, REFUSED, ERROR = 0, 1, 2
 PIPE_CLOSED = 141  # what a shell reports for SIGPIPE

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, Record
-from mirage_guard.policy import Assessment
-from mirage_guard.verdict import Label, Verdict
+from mirage_guard.policy import Assessment, decide, wants_probe
+from mirage_guard.verdict import Label, Verdict, Vote
 
 PAPER_RECALL = 0.62
 """The related recall of the paper's recipe on our corpus: mirage rates compare at equal recall."""
@@ -34,6 +34,12 @@ class Outcome:
     verdict: Verdict
     probed: bool = False
 
+    @classmethod
+    def replayed(cls, record: Record, local: Assessment, vote: Label | None) -> Outcome:
+        """Under default settings, had a probe got this vote."""
+        probed = wants_probe(local, "auto")
+        return cls(record, local, decide(local, Vote.of(vote if probed else None)), probed)
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -52,7 +58,7 @@ Metrics = dict[str, Figure | None]
 def measure(outcomes: Sequence[Outcome], at_recall: float = PAPER_RECALL) -> Metrics:
     truth = np.array([_LABELS.index(o.record.label) for o in outcomes])
     said = np.array([_LABELS.index(o.verdict.label) for o in outcomes])
-    scores = np.array([_score(o.verdict) for o in outcomes])
+    scores = np.array([ranking_score(o.verdict) for o in outcomes])
     released = np.array([o.verdict.released for o in outcomes])
     probed = np.array([o.probed for o in outcomes])
     condition = np.array([o.record.condition for o in outcomes])
@@ -64,13 +70,13 @@ def measure(outcomes: Sequence[Outcome], at_recall: float = PAPER_RECALL) -> Met
         return _mirage_rate_at(at_recall, scores[rows], related[rows])
 
     return {
-        "wrong_refusals": share(~released[related]),
-        "missed_mismatches": share(released[unrelated & ~disputed]),
-        "probe_rate": share(probed[related]),
-        "accuracy": share(truth == said),
+        "wrong_refusals": proportion(~released[related]),
+        "missed_mismatches": proportion(released[unrelated & ~disputed]),
+        "probe_rate": proportion(probed[related]),
+        "accuracy": proportion(truth == said),
         "macro_f1": _bootstrap(lambda rows: _macro_f1(truth[rows], said[rows]), len(outcomes)),
-        "mirage_rate": share(released & ~related),
-        "related_recall": share(released[related]),
+        "mirage_rate": proportion(released & ~related),
+        "related_recall": proportion(released[related]),
         "mirage_rate_at_recall": _bootstrap(mirages_at_recall, len(outcomes)),
         "auroc": auroc(scores[related], scores[unrelated]),
         **{
@@ -80,7 +86,7 @@ def measure(outcomes: Sequence[Outcome], at_recall: float = PAPER_RECALL) -> Met
     }
 
 
-def share(hits: _Array) -> Figure | None:
+def proportion(hits: _Array) -> Figure | None:
     """With Wilson's interval."""
     if not len(hits):
         return None
@@ -106,7 +112,7 @@ def _share_below(scores: _Array, others: _Array) -> _Array:
     return below / (2 * len(others))
 
 
-def _score(verdict: Verdict) -> float:
+def ranking_score(verdict: Verdict) -> float:
     """What was decided without a score is decided so at every threshold."""
     if verdict.label is Label.BLANK:
         return -1.0

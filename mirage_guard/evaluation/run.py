@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
+from mirage_guard.detector.screening import Frame, Screen
 from mirage_guard.errors import LimitError
 from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import Record, group_by_image
 from mirage_guard.evaluation.tables import DataError
 from mirage_guard.gate.request import Request
-from mirage_guard.images import UnusableImage
-from mirage_guard.verdict import Label, Reason, Verdict
+from mirage_guard.images import UnusableImage, open_images
+from mirage_guard.verdict import Label
 
 Result = TypeVar("Result")
 
 
-def lacks_image(verdict: Verdict) -> bool:
-    return verdict.reason in (Reason.NO_IMAGE, Reason.UNREADABLE_IMAGE)
+def frames_by_image(
+    records: Sequence[Record], allow_private_urls: bool = False
+) -> Iterator[tuple[list[int], list[Frame]]]:
+    """For each distinct set of images: the indexes of its records, and its frames with content."""
+    screen = Screen()
+    for indexes in group_by_image(records):
+        images = open_images(records[indexes[0]].images, allow_private_urls=allow_private_urls)
+        yield indexes, [frame for frame in screen.frames(images) if not frame.blankness.is_blank]
 
 
 def for_each_request(

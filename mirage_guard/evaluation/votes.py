@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -27,6 +27,7 @@ from mirage_guard.evaluation.run import for_each_request
 from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
 from mirage_guard.gate.request import Request
 from mirage_guard.gate.votes import read_vote, vote_line
+from mirage_guard.images import ImageFile
 from mirage_guard.policy import Assessment
 from mirage_guard.providers.adapter import Adapter
 from mirage_guard.providers.registry import adapter_for
@@ -52,6 +53,10 @@ def identify(adapter: Adapter, model: str | None, wait: Wait) -> str:
     """A hash that tells backends apart, so that none is given another's cached replies."""
     facts = type(adapter).__name__, model, adapter.identity(model, wait)
     return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def request_key(files: Iterable[ImageFile], prompt: str) -> str:
+    return " ".join((*(hashlib.sha256(file.data).hexdigest() for file in files), prompt))
 
 
 def recorded(vote: Label | None) -> Endpoint:
@@ -136,8 +141,7 @@ class Voter:
     def _cached(self, probe: Probe) -> bytes:
         if self._cache is None:
             return self._ask(probe)
-        hashes = (hashlib.sha256(image.data).hexdigest() for image in probe.files)
-        key = " ".join((*hashes, probe.prompt))
+        key = request_key(probe.files, probe.prompt)
         return self._cache.fill(self._namespace, {key: probe}, lambda _: [self._ask(probe)])[key]
 
     def _ask(self, probe: Probe) -> bytes:

@@ -6,12 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirage_guard import pages
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.features import group_of
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import UsageError
-from mirage_guard.explain import panels
+from mirage_guard.explain import panels, render
 from mirage_guard.explain.findings import Findings, investigate
 from mirage_guard.explain.sheet import draw_sheet
 from mirage_guard.gate.settings import Config
@@ -57,7 +56,7 @@ def explain(
     detector: Detector | None = None,
 ) -> Explanation:
     """The verdict that `Detector.check` gives, with the evidence for it."""
-    pages.require_extra()
+    render.require_extra()
     asked = Question.of(question, options, expect)
     return Explanation(investigate(Config(detector=detector).detector, image, asked))
 
@@ -70,28 +69,28 @@ def output_file(path: str | os.PathLike[str]) -> Path:
 
 
 def _page(findings: Findings, fragment: bool = False) -> str:
-    verdict, scoring, seen = findings.verdict, findings.scoring, panels.seen(findings)
+    verdict, breakdown, shown = findings.verdict, findings.breakdown, panels.image_panel(findings)
     prompt, subject = findings.prompt, findings.subject
     before, marked, after = prompt.partition(subject) if subject else (prompt, "", "")
-    contributions = scoring.contributions if scoring else {}
+    contributions = breakdown.contributions if breakdown else {}
     charts = []
-    for chart in panels.CHARTS:
-        if scoring:
-            with pages.canvas(panels.CHART_WIDTH, chart.height) as figure:
-                chart.draw(figure.add_subplot(), scoring)
-                charts.append({"title": chart.title, "url": pages.svg_url(figure)})
-    thumbnails = [pages.jpeg_url(frame, 240) for frame in findings.frames]
-    return pages.render(
-        "explanation.html",
+    if breakdown:
+        for chart in panels.CHARTS:
+            with render.canvas(panels.CHART_WIDTH, chart.height) as figure:
+                chart.draw(figure.add_subplot(), breakdown)
+                charts.append({"title": chart.title, "url": render.svg_url(figure)})
+    thumbnails = [render.jpeg_url(frame, 240) for frame in findings.frames]
+    return render.html(
+        "explain/explanation.html",
         fragment=fragment,
         title=panels.headline(verdict),
         verdict=verdict,
         facts=panels.facts(findings),
-        before=_ending(before) if marked else pages.clip(before, 2 * _CONTEXT),
+        before=_ending(before) if marked else render.clip(before, 2 * _CONTEXT),
         marked=marked,
-        after=pages.clip(after, _CONTEXT),
+        after=render.clip(after, _CONTEXT),
         subject=subject,
-        image=seen and vars(seen) | {"url": pages.jpeg_url(seen.image, 900)},
+        image=shown and vars(shown) | {"url": render.jpeg_url(shown.image, 900)},
         charts=charts,
         frames=list(zip(thumbnails, panels.frame_captions(findings), strict=True)),
         features=sorted(

@@ -12,13 +12,13 @@ from mirage_guard.detector.features import by_group
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.review import TEXT_MATCH
 from mirage_guard.detector.screening import Frame
+from mirage_guard.detector.vectors import Array
 from mirage_guard.images import ImageInput
 from mirage_guard.policy import Assessment, Rule
 from mirage_guard.verdict import Label, Verdict
 
 if TYPE_CHECKING:
     from mirage_guard.detector.scorer import Scorer
-    from mirage_guard.detector.vectors import Array
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Findings:
     subject: str
     frames: tuple[Image.Image, ...] = ()
     best: int = 0
-    scoring: Breakdown | None = None
+    breakdown: Breakdown | None = None
 
 
 def investigate(detector: Detector, image: ImageInput, question: Question) -> Findings:
@@ -64,10 +64,10 @@ def investigate(detector: Detector, image: ImageInput, question: Question) -> Fi
     findings = replace(findings, frames=tuple(frame.pixels for frame in frames), best=best)
     if local.rule is None or verdict.calibration_id is None:  # A fake detector has no calibration.
         return findings
-    return replace(findings, scoring=_scoring(detector.scorer, frames[best], local))
+    return replace(findings, breakdown=_breakdown(detector.scorer, frames[best], local))
 
 
-def _scoring(scorer: Scorer, frame: Frame, local: Assessment) -> Breakdown:
+def _breakdown(scorer: Scorer, frame: Frame, local: Assessment) -> Breakdown:
     runner, fusion = scorer.runner, scorer.fusion_for(local.verdict.features)
     contributions = fusion.contributions(local.verdict.features)
     factors = by_group(contributions)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from mirage_guard.encoders.runner import TOP_PATCHES
 from mirage_guard.explain.findings import Breakdown, Findings
-from mirage_guard.pages import AMBER, GREEN, INK, MUTED, RED, RULE
+from mirage_guard.explain.render import AMBER, GREEN, INK, MUTED, RED, RULE
 from mirage_guard.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Seen:
+class ImagePanel:
     title: str
     note: str
     image: Image.Image
@@ -43,7 +43,7 @@ def headline(verdict: Verdict) -> str:
 
 def facts(findings: Findings) -> str:
     verdict = findings.verdict
-    scored = f", p_related {verdict.p_related:.2f}" if findings.scoring else ""
+    scored = f", p_related {verdict.p_related:.2f}" if findings.breakdown else ""
     return f"({verdict.reason}{scored})"
 
 
@@ -54,28 +54,34 @@ def frame_captions(findings: Findings) -> list[str]:
         f"Image {result.index + 1}"
         + (f", frame {result.frame + 1}" if result.index in paged else "")
         + (": not scored" if result.p_related is None else f": {result.label}")
-        + (f", {result.p_related:.2f}" if findings.scoring and result.p_related is not None else "")
+        + (
+            f", {result.p_related:.2f}"
+            if findings.breakdown and result.p_related is not None
+            else ""
+        )
         for result in results
     ]
 
 
-def seen(findings: Findings) -> Seen | None:
+def image_panel(findings: Findings) -> ImagePanel | None:
     if not findings.frames:
         return None
     image = findings.frames[findings.best]
     which = f"{frame_captions(findings)[findings.best]}. " if len(findings.frames) > 1 else ""
-    if findings.scoring is None:
-        return Seen("The image", f"{which}It was not compared with the question.", image)
+    if findings.breakdown is None:
+        return ImagePanel("The image", f"{which}It was not compared with the question.", image)
     note = f"{which}Deeper orange is closer to the subject, within this image."
-    return Seen("The patches that matched best", note, _with_patches(image, findings.scoring))
+    return ImagePanel(
+        "The patches that matched best", note, _with_patches(image, findings.breakdown)
+    )
 
 
-def _with_patches(image: Image.Image, scoring: Breakdown) -> Image.Image:
+def _with_patches(image: Image.Image, breakdown: Breakdown) -> Image.Image:
     scale = _SIDE / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    left, top, right, bottom = (round(edge * scale) for edge in scoring.view)
+    left, top, right, bottom = (round(edge * scale) for edge in breakdown.view)
     width, height = max(1, right - left), max(1, bottom - top)
-    grid = scoring.patches
+    grid = breakdown.patches
     ranks = grid.argsort(axis=None).argsort().reshape(grid.shape)
 
     # A colour, since shading would not show on a dark image.
@@ -90,18 +96,18 @@ def _with_patches(image: Image.Image, scoring: Breakdown) -> Image.Image:
     return marked
 
 
-def _thresholds(axes: Axes, scoring: Breakdown) -> None:
-    rule, score = scoring.rule, scoring.score
+def _thresholds(axes: Axes, breakdown: Breakdown) -> None:
+    rule, score = breakdown.rule, breakdown.score
     margin = max(2.0, 0.5 * (rule.high - rule.low))
     start, end = min(rule.low - margin, score - 1), max(rule.high + margin, score + 1)
     zones = (
-        (start, rule.low, RED, "refuse"),
-        (rule.low, rule.high, AMBER, "unsure: a guard probes"),
-        (rule.high, end, GREEN, "release"),
+        (start, rule.low, RED, "mismatch"),
+        (rule.low, rule.high, AMBER, "unsure"),
+        (rule.high, end, GREEN, "match"),
     )
     for left, right, colour, name in zones:
         axes.barh(0, right - left, 0.7, left, color=colour, alpha=0.3, label=name)
-    axes.vlines(rule.release, -0.35, 0.35, MUTED, linestyles=":", label="local threshold")
+    axes.vlines(rule.release, -0.35, 0.35, MUTED, linestyles=":", label="released from here")
     axes.plot(score, 0, "o", color=INK, markersize=9, markeredgecolor="white")
     axes.text(score, 0.5, f"{score:+z.1f}", ha="center", weight="bold")
     ticks = sorted({rule.low, rule.release, rule.high})
@@ -119,9 +125,9 @@ def _thresholds(axes: Axes, scoring: Breakdown) -> None:
     )
 
 
-def _factors(axes: Axes, scoring: Breakdown) -> None:
-    parts = {"An average pair": scoring.baseline, **scoring.factors}
-    colours = [MUTED, *(GREEN if part > 0 else RED for part in scoring.factors.values())]
+def _factors(axes: Axes, breakdown: Breakdown) -> None:
+    parts = {"An average pair": breakdown.baseline, **breakdown.factors}
+    colours = [MUTED, *(GREEN if part > 0 else RED for part in breakdown.factors.values())]
     bars = axes.barh(list(parts), list(parts.values()), 0.66, color=colours)
     axes.bar_label(bars, fmt="{:+z.1f}", padding=3, fontsize=8)
     axes.axvline(0, color=RULE, zorder=0)
@@ -133,11 +139,11 @@ def _factors(axes: Axes, scoring: Breakdown) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _layers(axes: Axes, scoring: Breakdown) -> None:
-    layers = np.arange(1, len(scoring.curve) + 1)
-    axes.plot(layers, scoring.curve, "o-", color=INK, markersize=3, label="this pair", zorder=3)
-    if scoring.typical_curves is not None:
-        related, unrelated = scoring.typical_curves
+def _layers(axes: Axes, breakdown: Breakdown) -> None:
+    layers = np.arange(1, len(breakdown.curve) + 1)
+    axes.plot(layers, breakdown.curve, "o-", color=INK, markersize=3, label="this pair", zorder=3)
+    if breakdown.typical_curves is not None:
+        related, unrelated = breakdown.typical_curves
         axes.plot(layers, related, "--", color=GREEN, label="typical related")
         axes.plot(layers, unrelated, "--", color=RED, label="typical unrelated")
     axes.set(xlabel="layer", ylabel="cosine", xticks=layers[:: len(layers) // 16 + 1])

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.cells import chop_cells
 
-from mirage_guard import pages
-from mirage_guard.explain import panels
+from mirage_guard.explain import panels, render
 from mirage_guard.explain.findings import Findings
 
 if TYPE_CHECKING:
@@ -21,25 +20,27 @@ _CHARACTERS_SHOWN = 400
 
 
 def draw_sheet(findings: Findings) -> bytes:
-    lines, seen = _lines(findings), panels.seen(findings)
+    lines, shown = _lines(findings), panels.image_panel(findings)
     top = 0.6 + _LINE_INCHES * len(lines)
-    bottom = sum(chart.height + 0.35 for chart in panels.CHARTS) if seen else 0.01
-    with pages.canvas(2 * panels.CHART_WIDTH, top + bottom) as figure:
+    bottom = sum(chart.height + 0.35 for chart in panels.CHARTS) if shown else 0.01
+    with render.canvas(2 * panels.CHART_WIDTH, top + bottom) as figure:
         parts = figure.add_gridspec(2, height_ratios=(top, bottom))
         header, body = map(figure.add_subfigure, (parts[0], parts[1]))
         _write(header, findings, lines, top)
         heights = [chart.height for chart in panels.CHARTS]
-        grid = body.add_gridspec(len(heights), 2 if findings.scoring else 1, height_ratios=heights)
-        if seen:
+        grid = body.add_gridspec(
+            len(heights), 2 if findings.breakdown else 1, height_ratios=heights
+        )
+        if shown:
             axes = body.add_subplot(grid[:, 0], xticks=[], yticks=[], anchor="NW")
-            axes.imshow(seen.image)
+            axes.imshow(shown.image)
             axes.spines[:].set_visible(True)
-            axes.set_title(seen.title, loc="left", weight="bold", size=10)
-        for row, chart in enumerate(panels.CHARTS):
-            if findings.scoring:
+            axes.set_title(shown.title, loc="left", weight="bold", size=10)
+        if findings.breakdown:
+            for row, chart in enumerate(panels.CHARTS):
                 panel = body.add_subfigure(grid[row, 1])
                 panel.suptitle(chart.title, x=0.02, ha="left", weight="bold", size=10)
-                chart.draw(panel.add_subplot(), findings.scoring)
+                chart.draw(panel.add_subplot(), findings.breakdown)
         file = io.BytesIO()
         figure.savefig(file, format="png", dpi=130)
     return file.getvalue()
@@ -55,14 +56,14 @@ def _lines(findings: Findings) -> list[str]:
     }
     lines = []
     for name, text in texts.items():
-        shown = pages.clip(" ".join(text.split()), _CHARACTERS_SHOWN)
+        shown = render.clip(" ".join(text.split()), _CHARACTERS_SHOWN)
         shown = "".join(c for c in shown if unicodedata.category(c) not in ("Cc", "Cs"))
         lines += chop_cells(name + shown, _LINE_CELLS) if shown else []
     return lines
 
 
 def _write(header: SubFigure, findings: Findings, lines: list[str], height: float) -> None:
-    colour = pages.GREEN if findings.verdict.released else pages.RED
+    colour = render.GREEN if findings.verdict.released else render.RED
     headline = panels.headline(findings.verdict)
     header.text(0.01, 1 - 0.35 / height, headline, size=17, weight="bold", color=colour)
     family = _fonts_for("".join(lines))

@@ -20,19 +20,18 @@ from mirage_guard.detector.calibration_file import (
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.detector.vectors import Array
-from mirage_guard.errors import CalibrationError
+from mirage_guard.errors import CalibrationError, require
 from mirage_guard.evaluation.cache import with_disk_cache
 from mirage_guard.evaluation.evaluate import as_records
 from mirage_guard.evaluation.metrics import Outcome, auroc, measure
 from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import IN_DOMAIN, Record, read_records
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
-from mirage_guard.fitting import held_out, require_extra
+from mirage_guard.fitting import held_out
 from mirage_guard.fitting.fit import Fit, FromScratch, adapt, is_fresh, read_out, scores_under
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
-from mirage_guard.verdict import Vote
 
 Figures = dict[str, float | None]
 
@@ -73,7 +72,8 @@ def calibrate(
 
     With a `backend`, or recorded votes, it also measures how far stage 4 can be trusted.
     """
-    require_extra()
+    for module in ("sklearn", "xgboost"):  # imported only when they fit, after the slow work
+        require(module, "calibrate")
     path, progress = _writable(out), progress or quiet
     detector = Detector(encoder, device=device)
     if isinstance(data, str | os.PathLike):
@@ -84,12 +84,11 @@ def calibrate(
     samples = encode(
         records, scorer.runner, scorer.prompt_model, progress, scorer.vlm, scorer.needs_baseline
     )
-    if not any(sample.related for sample in samples):
+    if not (good := sum(sample.related for sample in samples)):
         raise CalibrationError("There is no related pair with a question and a non-blank image.")
 
     base = scorer.calibration
     fit, method = _best_fit(samples, scorer, progress)
-    good = sum(sample.related for sample in samples)
     # Weights from too few pairs would be near zero, which turns the probe off.
     can_weigh = min(good, len(samples) - good) >= ENOUGH_VOTES
     if backend is not None and can_weigh:
@@ -193,11 +192,10 @@ def _figures(samples: Sequence[Sample], scores: Array, by_fold: Sequence[Calibra
     for sample, score in zip(samples, scores.tolist(), strict=True):
         rule = rules[sample.question_fold]
         local = policy.Assessment(policy.local_verdict(score, rule), score, rule)
-        probed = policy.wants_probe(local, "auto")
-        vote = sample.record.vote if probed else None
-        verdict = policy.decide(local, Vote.of(vote))
         # Without the vote: a backend must not decide which mismatches it is measured on.
-        outcomes.append(Outcome(replace(sample.record, vote=None), local, verdict, probed))
+        outcomes.append(
+            Outcome.replayed(replace(sample.record, vote=None), local, sample.record.vote)
+        )
     measured = measure(outcomes)
     return {name: (figure.value if (figure := measured[name]) else None) for name in _FIGURES}
 

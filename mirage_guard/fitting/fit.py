@@ -68,10 +68,8 @@ class FromScratch:
         self._samples, self._everything, self._runner = samples, [*samples, *made_up], runner
         # The other made-up prompts are the trainer's own example sentences.
         taught = [*samples, *(s for s in made_up if s.record.condition in (WRITTEN, SITUATION))]
-        self._pairs, self._prompt_model = (
-            GoodPairs(self._everything),
-            trainer.prompt_models(taught),
-        )
+        self._pairs = GoodPairs(self._everything)
+        self._prompt_model = trainer.prompt_models(taught)
         asked = {passage for sample in self._everything for passage in sample.subject.passages}
         model_without = trainer.prompt_models(taught, unseen=asked)
         several_domains = len({sample.record.domain for sample in samples if sample.related}) > 1
@@ -84,11 +82,11 @@ class FromScratch:
                 with_readout(self._everything, view, scores)
                 for view, scores in zip(views, readout_scores, strict=False)
             ]
-        self.validation = CrossValidation(samples, made_up, views, _UNUSED)
+        self._validation = CrossValidation(samples, made_up, views, _UNUSED)
 
     def fit(self, readout: tuple[str, Readout] | None, exclude: Exclude = nothing) -> Fit:
         """`readout` comes with its model's fingerprint."""
-        calibration = self.validation.calibration(
+        calibration = self._validation.calibration(
             readout,
             exclude,
             encoder=self._runner.name,
@@ -98,7 +96,7 @@ class FromScratch:
             typical_curves=_typical_curves(self._samples),
             fitted_images=_image_hashes(self._everything),
         )
-        scores = self.validation.scores[0][: len(self._samples)]
+        scores = self._validation.scores[0][: len(self._samples)]
         return Fit(calibration, np.array([score.final(calibration) for score in scores]))
 
 

@@ -13,14 +13,13 @@ from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.prompt.sentence_head import SentenceHead
 from mirage_guard.detector.prompt.subject import Subject, SubjectFinder
 from mirage_guard.detector.question import Question
-from mirage_guard.detector.screening import Screen
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.base import SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import IN_DOMAIN, Record, group_by_image
-from mirage_guard.images import open_images
+from mirage_guard.evaluation.records import IN_DOMAIN, Record
+from mirage_guard.evaluation.run import frames_by_image
 from mirage_guard.verdict import Label
 
 FOLDS = 8
@@ -67,14 +66,13 @@ def encode(
     baseline: bool,
 ) -> list[Sample]:
     """Leaves out what is decided before any fitted part: blank images and empty prompts."""
-    screen, finder = Screen(), SubjectFinder(runner, prompt_model.head)
+    records = [record for record in records if record.label is not Label.BLANK]
+    finder = SubjectFinder(runner, prompt_model.head)
     samples, done = [], 0
-    for indexes in group_by_image(records):
+    for indexes, frames in frames_by_image(records):
         same_image = [records[index] for index in indexes]
         progress("Encoding", done := done + len(same_image), len(records))
-        same_image = [record for record in same_image if record.label is not Label.BLANK]
-        frames = screen.frames(open_images(same_image[0].images)) if same_image else []
-        if not (frames := [frame for frame in frames if not frame.blankness.is_blank]):
+        if not frames:
             continue
         questions = [Question.of(record.question, record.options) for record in same_image]
         subjects = finder.find(questions)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mirage_guard.evaluation.metrics import Outcome, _score, auroc
+from mirage_guard.evaluation.metrics import Outcome, auroc, ranking_score
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Plot, Points, Row, Table
 from mirage_guard.studies.data import RATE_COLUMNS, StudyData, Values
@@ -58,7 +58,7 @@ def domains(data: StudyData) -> Iterator[Block]:
     with suppress(NotEnough):
         scores["XGBoost"] = fitted.cross_validate(data, fitted.matrix(data, fitted.PAPER_LOCAL))
     local = [data.outcomes[index].local for index in data.features.indexes]
-    scores[OURS] = np.array([_score(found.verdict) for found in local])
+    scores[OURS] = np.array([ranking_score(found.verdict) for found in local])
     groups = data.groups("domain")
     groups = {"(all)": np.ones(len(local), bool)} | (groups if len(groups) > 1 else {})
     for condition, swapped in data.groups("condition").items():
@@ -109,7 +109,7 @@ def _errors(outcomes: Sequence[Outcome]) -> tuple[float, float]:
 
 def _frontier(outcomes: Sequence[Outcome]) -> Points:
     related = np.array([o.record.label is Label.RELATED for o in outcomes])
-    scores = np.array([_score(o.verdict) for o in outcomes])
+    scores = np.array([ranking_score(o.verdict) for o in outcomes])
     good, bad = np.sort(scores[related]), np.sort(scores[~related])
     cuts = np.unique(np.r_[0, good[good >= 0], np.inf])
     refusals = np.searchsorted(good, cuts) / len(good)

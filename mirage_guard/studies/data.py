@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,11 @@ from mirage_guard.detector.detector import Detector
 from mirage_guard.evaluation.cache import DiskCache
 from mirage_guard.evaluation.evaluate import Evaluation
 from mirage_guard.evaluation.metrics import Outcome, measure
-from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import Record
 from mirage_guard.studies.blocks import Row
-from mirage_guard.verdict import Label, Reason, Vote
-
-if TYPE_CHECKING:
-    from mirage_guard.studies.features import Features
+from mirage_guard.studies.features import Features
+from mirage_guard.verdict import Label, Reason
 
 Values = NDArray[Any]
 Votes = Sequence[Label | None]
@@ -55,7 +53,7 @@ class StudyData:
     encoders: Sequence[str] = ()
     cache: DiskCache | None = None
     replies: DiskCache | None = None
-    progress: Progress | None = None
+    progress: Progress = quiet
     memo: dict[object, Any] = field(default_factory=dict)
     """What one study worked out and another needs."""
 
@@ -96,13 +94,10 @@ class StudyData:
 
     def guarded(self, voter: str | None) -> list[Outcome]:
         """The guard's own outcomes, had this voter answered its probes."""
-        outcomes = []
-        for index, outcome in enumerate(self.outcomes):
-            probed = voter is not None and policy.wants_probe(outcome.local, "auto")
-            vote = self.votes[voter][index] if voter and probed else None
-            verdict = policy.decide(outcome.local, Vote.of(vote))
-            outcomes.append(replace(outcome, verdict=verdict, probed=probed))
-        return outcomes
+        if voter is None:
+            return [Outcome(o.record, o.local, policy.decide(o.local, None)) for o in self.outcomes]
+        voted = zip(self.outcomes, self.votes[voter], strict=True)
+        return [Outcome.replayed(o.record, o.local, vote) for o, vote in voted]
 
     def figures(self, outcomes: Sequence[Outcome], *, probes: bool = False) -> Row:
         found = measure(outcomes, self.evaluation.at_recall)

@@ -13,10 +13,11 @@ from scipy.stats import spearmanr
 from mirage_guard.encoders.loading import load_runner
 from mirage_guard.evaluation.cache import DiskCachedRunner
 from mirage_guard.evaluation.metrics import auroc
+from mirage_guard.evaluation.run import frames_by_image
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Plot, Row, Table
 from mirage_guard.studies.data import StudyData, Values
-from mirage_guard.studies.features import frames_of, paper_features
+from mirage_guard.studies.features import paper_features
 from mirage_guard.studies.signals import by_layer
 
 _MAX_IMAGES = 200
@@ -79,8 +80,8 @@ def _mean_patches(data: StudyData) -> Values:
     distinct = list({record.image_names: record for record in data.records}.values())
     chosen = random.Random(fitted.SEED).sample(distinct, min(_MAX_IMAGES, len(distinct)))
     means = {}
-    for done, (_, frames) in enumerate(frames_of(chosen, data.detector), start=1):
+    each = frames_by_image(chosen, data.detector.allow_private_urls)
+    for done, (_, frames) in enumerate(each, start=1):
         means[frames[0].key] = runner.mean_patches(frames[0])
-        if data.progress:
-            data.progress("Reading layers", done, len(chosen))
+        data.progress("Reading layers", done, len(chosen))
     return np.array(list(means.values()), dtype=np.float64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +12,13 @@ from mirage_guard.detector.features import pair_features
 from mirage_guard.detector.features.paper import Evidence, gather_evidence
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.routing import ROUTING_PROMPTS
-from mirage_guard.detector.screening import Frame, Screen
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.metrics import Outcome
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import Record, group_by_image
-from mirage_guard.pages import encodable
+from mirage_guard.evaluation.records import Record
+from mirage_guard.evaluation.run import frames_by_image
+from mirage_guard.explain.render import encodable
 from mirage_guard.verdict import Label
 
 
@@ -34,19 +34,7 @@ class Features:
         return np.array([row[name] for row in self.rows], dtype=np.float32)
 
 
-def frames_of(
-    records: Sequence[Record], detector: Detector
-) -> Iterator[tuple[list[int], list[Frame]]]:
-    """For each distinct set of images: the indexes of its records, and its frames with content."""
-    screen = Screen()
-    for indexes in group_by_image(records):
-        frames = screen.frames(detector.open(records[indexes[0]].images))
-        yield indexes, [frame for frame in frames if not frame.blankness.is_blank]
-
-
-def own_features(
-    outcomes: Sequence[Outcome], detector: Detector, progress: Progress | None
-) -> Features:
+def own_features(outcomes: Sequence[Outcome], detector: Detector, progress: Progress) -> Features:
     """The paper's features and ours, from the detector's encoder."""
     scorer = detector.scorer
     indexes = [p for p, o in enumerate(outcomes) if o.local.verdict.label is not Label.BLANK]
@@ -61,7 +49,7 @@ def own_features(
 
 
 def paper_features(
-    records: Sequence[Record], detector: Detector, runner: Runner, progress: Progress | None
+    records: Sequence[Record], detector: Detector, runner: Runner, progress: Progress
 ) -> Features:
     """The paper's features alone, which need no calibration, from any encoder."""
     evidence = _evidence(records, detector, runner, progress)
@@ -70,16 +58,15 @@ def paper_features(
 
 
 def _evidence(
-    records: Sequence[Record], detector: Detector, runner: Runner, progress: Progress | None
+    records: Sequence[Record], detector: Detector, runner: Runner, progress: Progress
 ) -> list[Evidence]:
     """Of a record's several images, the one with the highest `ias` stands for it."""
     routing = runner.embed_texts(ROUTING_PROMPTS)
     best: dict[int, Evidence] = {}
-    for indexes, frames in frames_of(records, detector):
+    for indexes, frames in frames_by_image(records, detector.allow_private_urls):
         pairs = [(f, encodable(records[index].question)) for index in indexes for f in frames]
         found = iter(gather_evidence(pairs, runner, routing))
         for index in indexes:
             best[index] = max((next(found) for _ in frames), key=lambda e: e.paper["ias"])
-        if progress:
-            progress("Measuring features", len(best), len(records))
+        progress("Measuring features", len(best), len(records))
     return [best[index] for index in range(len(records))]

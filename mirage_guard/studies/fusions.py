@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn import ensemble
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -14,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from mirage_guard.errors import require
-from mirage_guard.evaluation.metrics import Figure
+from mirage_guard.evaluation.metrics import Figure, auroc
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import Block, NotEnough, Row, Table
 from mirage_guard.studies.data import RATE_COLUMNS, StudyData, Values
@@ -130,8 +129,8 @@ def _gain(related: Values, before: Values, after: Values) -> Row:
     draws = np.hstack([np.vstack([c, rng.choice(c, (_RESAMPLES, len(c)))]) for c in classes])
 
     def aurocs(scores: Values) -> Values:
-        ranks: Values = rankdata(scores[draws], axis=1)[:, :count].mean(axis=1)
-        return (ranks - (count + 1) / 2) / (len(related) - count)
+        figures = (auroc(row[:count], row[count:]) for row in scores[draws])
+        return np.array([figure.value for figure in figures if figure])
 
     without, with_layers = aurocs(before), aurocs(after)
     gains = with_layers - without

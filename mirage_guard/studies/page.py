@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
 
-from mirage_guard import pages
 from mirage_guard.evaluation.metrics import Figure
+from mirage_guard.explain import render
 from mirage_guard.studies.blocks import Block, Cell, Plot, Table
 from mirage_guard.studies.data import RATE_COLUMNS, StudyData
 
-_COLOURS = (pages.GREEN, pages.AMBER, pages.RED, pages.BLUE, pages.INK, "#9350c4", pages.MUTED)
 _THUMBNAIL_SIDE = 320
 
 
@@ -27,8 +26,8 @@ class Section:
 
 def draw_page(data: StudyData, sections: Mapping[str, Section]) -> str:
     overall = data.figures(data.outcomes, probes=True)
-    return pages.render(
-        "report.html",
+    return render.html(
+        "studies/report.html",
         fragment=False,
         title="mirage_guard report",
         evaluation=data.evaluation,
@@ -56,21 +55,21 @@ def _cell(value: Cell, is_share: bool) -> tuple[str, str]:
 
 def _legend(plot: Plot) -> dict[str, str]:
     """Drawn by the browser, which has fonts for any name."""
-    return dict(zip(plot.series, cycle(_COLOURS)))
+    return dict(zip(plot.series, cycle(render.SERIES)))
 
 
 def _chart(plot: Plot) -> str:
-    with pages.canvas(5, 3) as figure:
+    with render.canvas(5, 3) as figure:
         axes = figure.add_subplot(xlabel=plot.x, ylabel=plot.y)
         for name, colour in _legend(plot).items():
             x, y = zip(*plot.series[name], strict=True)
             axes.plot(x, y, "o" if len(x) == 1 else "-", color=colour, clip_on=False)
-        axes.grid(color=pages.RULE, linewidth=0.5)
+        axes.grid(color=render.RULE, linewidth=0.5)
         if plot.shares:
             axes.set(xlim=(0, 1), ylim=(0, None))
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_formatter("{x:.0%}")
-        return pages.svg_url(figure)
+        return render.svg_url(figure)
 
 
 def _thumbnail(data: StudyData, index: int) -> str:
@@ -80,4 +79,4 @@ def _thumbnail(data: StudyData, index: int) -> str:
         return ""
     best = max(outcome.verdict.images, key=lambda result: result.p_related or 0.0)
     picture = data.detector.open(outcome.record.images)[best.index]
-    return pages.jpeg_url(picture.frame(best.frame), _THUMBNAIL_SIDE)
+    return render.jpeg_url(picture.frame(best.frame), _THUMBNAIL_SIDE)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,10 +14,10 @@ import numpy as np
 
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import require
-from mirage_guard.evaluation.metrics import share
-from mirage_guard.evaluation.votes import identify
+from mirage_guard.evaluation.metrics import proportion
+from mirage_guard.evaluation.votes import identify, request_key
+from mirage_guard.explain.render import clip, encodable
 from mirage_guard.images import ImageSource
-from mirage_guard.pages import clip, encodable
 from mirage_guard.providers.adapter import Call
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.studies.blocks import Block, Row, Table
@@ -62,8 +61,8 @@ def mirages(data: StudyData) -> Iterator[Block]:
         rows.append(
             {
                 "model": name,
-                "unguarded": share(confident),
-                "guarded": share(confident & released),
+                "unguarded": proportion(confident),
+                "guarded": proportion(confident & released),
                 "replies judged": len(indexes),
                 "judge unreadable": said.count(None),
             }
@@ -162,10 +161,8 @@ def _ask(data: StudyData, backend: Backend, prompts: _Prompts, step: str) -> lis
         pictures = data.detector.open(images) if images else []
         files = tuple(file for picture in pictures for file in picture.export(adapter.limits))
         call = Call(files, prompt, backend.model)
-        key = " ".join((*(hashlib.sha256(file.data).hexdigest() for file in files), prompt))
-        cache = data.replies
+        key, cache = request_key(files, prompt), data.replies
         reply = cache.fill(namespace, {key: call}, complete)[key] if cache else complete([call])[0]
         replies.append(reply.decode())
-        if data.progress:
-            data.progress(step, len(replies), len(prompts))
+        data.progress(step, len(replies), len(prompts))
     return replies

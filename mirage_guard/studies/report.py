@@ -9,14 +9,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mirage_guard import pages
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import ArgumentTypeError, require
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.evaluate import Evaluation, evaluate
-from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.progress import Progress, quiet
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
+from mirage_guard.explain import render
 from mirage_guard.gate.settings import Config
 from mirage_guard.providers.registry import adapter_for
 from mirage_guard.studies.blocks import NotEnough
@@ -59,7 +59,7 @@ def write_report(
     `encoders` are set beside the detector's, and the models of `compare` beside `backend`. Each
     model is probed on every record that is not blank, as the paper's baselines require.
     """
-    pages.require_extra()
+    render.require_extra()
     for module in ("scipy", "sklearn", "xgboost"):
         require(module, "report")
     from mirage_guard.studies.catalogue import choose  # imports those three
@@ -72,11 +72,8 @@ def write_report(
     if any(study.is_live for study in chosen.values()):
         for asked in filter(None, (*backends.values(), judge)):
             adapter_for(asked.client).check_sync()
-    out, disk, detector = (
-        Path(folder).expanduser(),
-        cache_for(cache),
-        Config(detector=detector).detector,
-    )
+    out, disk, progress = Path(folder).expanduser(), cache_for(cache), progress or quiet
+    detector = Config(detector=detector).detector
     out.mkdir(parents=True, exist_ok=True)
 
     shared: dict[str, Any] = {"cache": disk or False, "progress": progress}
@@ -117,8 +114,7 @@ def _write(data: StudyData, studies: dict[str, Study], folder: Path) -> Report:
                 section.blocks.append(block)
         except NotEnough as why:
             section.left_out = str(why)
-        if data.progress:
-            data.progress("Studying", len(sections), len(studies))
+        data.progress("Studying", len(sections), len(studies))
     content = {
         "encoder": data.detector.scorer.runner.name,
         "evaluation": data.evaluation.to_dict(),

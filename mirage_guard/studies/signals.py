@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mirage_guard.detector.features import by_group
-from mirage_guard.evaluation.metrics import Outcome, _score
-from mirage_guard.pages import clip
+from mirage_guard.evaluation.metrics import Outcome, ranking_score
+from mirage_guard.explain.render import clip
 from mirage_guard.studies import fitted
 from mirage_guard.studies.blocks import (
     Block,
@@ -65,7 +65,7 @@ def importance(data: StudyData) -> Iterator[Block]:
 
 
 def mistakes(data: StudyData) -> Iterator[Block]:
-    ranked = sorted(enumerate(data.outcomes), key=lambda item: _score(item[1].verdict))
+    ranked = sorted(enumerate(data.outcomes), key=lambda item: ranking_score(item[1].verdict))
     refused = [
         _mistake(index, o)
         for index, o in ranked

@@ -108,7 +108,7 @@ def test_a_read_out_is_never_applied_to_another_model(detector, tmp_path):
 
 def test_an_explanation_adds_up_with_the_second_look_and_several_images(detector, drawings):
     images = [drawings["receipt"], drawings["form"]]
-    scoring = explain(images, UNSURE, detector=detector)._findings.scoring
+    scoring = explain(images, UNSURE, detector=detector)._findings.breakdown
     assert scoring.factors["The second look"] < 0
     assert scoring.baseline + sum(scoring.factors.values()) == pytest.approx(scoring.score)
 

@@ -4,7 +4,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from mirage_guard import Label, Reason, Verdict
 from mirage_guard.evaluation import Outcome, Record
-from mirage_guard.evaluation.metrics import auroc, measure, share
+from mirage_guard.evaluation.metrics import auroc, measure, proportion
 from mirage_guard.policy import Assessment
 
 
@@ -58,7 +58,7 @@ def test_a_figure_without_records_is_none():
 
 
 def test_wilsons_interval():
-    figure = share(np.arange(10) < 1)
+    figure = proportion(np.arange(10) < 1)
     assert (figure.low, figure.high) == pytest.approx((0.0179, 0.4042), abs=1e-4)
 
 

@@ -32,8 +32,8 @@ def test_the_verdict_is_that_of_check(why, detector, drawings):
 
 
 def test_the_factors_add_up_to_the_score(why):
-    scoring = why._findings.scoring
-    total = scoring.baseline + sum(scoring.factors.values())
+    breakdown = why._findings.breakdown
+    total = breakdown.baseline + sum(breakdown.factors.values())
     assert 1 / (1 + np.exp(-total)) == pytest.approx(why.verdict.p_related)
 
 
@@ -68,7 +68,7 @@ def test_a_long_prompt_shows_its_subject(detector, drawings):
 def test_of_several_images_the_deciding_one_is_shown(detector, drawings):
     images = [blank_image(), drawings["code_screenshot"], drawings["invoice"]]
     several = explain(images, QUESTION, detector=detector)
-    assert panels.seen(several._findings).note.startswith("Image 3: related")
+    assert panels.image_panel(several._findings).note.startswith("Image 3: related")
     assert "Image 1: blank" in several._repr_html_()
 
 
@@ -80,8 +80,8 @@ def test_a_general_prompt_has_no_score(detector, drawings):
 
 def test_the_best_patch_is_outlined_where_the_encoder_saw_it():
     patches = np.arange(64, dtype=np.float32).reshape(8, 8)  # The best are along the bottom.
-    scoring = Breakdown(0, None, 0, {}, {}, patches, (50, 0, 150, 100), None, None)
-    pixels = np.asarray(panels._with_patches(Image.new("RGB", (200, 100), "white"), scoring))
+    breakdown = Breakdown(0, None, 0, {}, {}, patches, (50, 0, 150, 100), None, None)
+    pixels = np.asarray(panels._with_patches(Image.new("RGB", (200, 100), "white"), breakdown))
     rows, columns = np.nonzero((pixels == (255, 138, 0)).all(axis=-1))
     assert (columns.min(), columns.max(), rows.min(), rows.max()) == (225, 675, 337, 449)
 

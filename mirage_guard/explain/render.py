@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 INK, MUTED, RULE = "#1c2430", "#5d6877", "#dfe3e9"
-GREEN, RED, AMBER, BLUE = "#0f8a6a", "#cf4a2c", "#d99a1c", "#2f66c8"
+GREEN, RED, AMBER = "#0f8a6a", "#cf4a2c", "#d99a1c"
+SERIES = GREEN, AMBER, RED, "#2f66c8", INK, "#9350c4", MUTED
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -77,7 +78,7 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def render(template: str, **values: object) -> str:
+def html(template: str, **values: object) -> str:
     return encodable(_environment().get_template(template).render(values))
 
 
@@ -86,7 +87,7 @@ def _environment() -> Environment:
     import jinja2
 
     return jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__),
+        loader=jinja2.PackageLoader("mirage_guard", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
