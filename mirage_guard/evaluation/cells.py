@@ -45,7 +45,7 @@ def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]
 
 def label(value: object, column: str) -> Label:
     if word(value) not in _LABELS:
-        found = f'"{value!s:.40}"' if str(value) else "empty"
+        found = json.dumps(str(value)[:40], ensure_ascii=False) if str(value) else "empty"
         raise UsageError(f"The {column} is {found}; it must be related, unrelated or blank.")
     return _LABELS[word(value)]
 

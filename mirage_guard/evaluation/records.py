@@ -161,7 +161,7 @@ def four_conditions(samples: Sequence[Record], seed: int = 42) -> list[Record]:
 
 def _reviewed(rows: list[tuple[int, Cells]], source: str) -> list[tuple[int, Cells]]:
     """A row that `record=` wrote counts once it has a label, if it had an image to judge."""
-    kept = [(n, row) for n, row in rows if "verdict" not in row or {"label", "images"} <= set(row)]
+    kept = [(n, r) for n, r in rows if "verdict" not in r or (r.get("label") and "images" in r)]
     if not kept:
         raise UsageError(f'No row of {source} has a "label" yet: related, unrelated or blank.')
     return [(n, {"question": ""} | row if "verdict" in row else row) for n, row in kept]

@@ -8,6 +8,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ class DataError(UsageError):
 
 
 def read_table(path: Path) -> list[tuple[int, Cells]]:
-    """Each row's first line and its non-empty cells, under lower-case column names."""
+    """Each row's first line, and its label and non-empty cells under lower-case column names."""
     try:
         data = path.read_bytes()
         # Unicode only: a legacy code page can't be told from another, and would garble questions.
@@ -94,8 +95,8 @@ def _csv_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
             if any(cell.strip() for cell in row[len(header) :]):
                 why = f"There are more cells than columns. Put text with {delimiter!r} in quotes."
                 raise DataError([(line, why)], source)
-            if row != header and (cells := _cells(zip(header, row, strict=False), line, source)):
-                yield line, cells
+            if row != header and "".join(row).strip() not in ("", "```"):
+                yield line, _cells(zip_longest(header, row, fillvalue=""), line, source)
             line = start + reader.line_num + 1
     except csv.Error:
         raise DataError([(line, "A quoted cell does not end where it should.")], source) from None
@@ -115,9 +116,11 @@ def _cells(pairs: Iterable[tuple[str, Any]], line: int, source: str) -> Cells:
     cells: Cells = {}
     for name, value in pairs:
         value = value.strip() if isinstance(value, str) else value
-        if value in (None, "", []) or value != value:  # pandas writes NaN for nothing.
-            continue
         column = _column(name)
+        if value in (None, "", []) or value != value:  # pandas writes NaN for nothing.
+            if column != "label":  # Without a label column, every row would pass for a good pair.
+                continue
+            value = ""
         if cells.setdefault(column, value) != value and column:
             raise DataError([(line, f'There are two different values for "{column}".')], source)
     return cells
