@@ -35,7 +35,7 @@ def shrunk(page: Image.Image, side: float) -> Image.Image:
 
 def exposed(page: Image.Image, rng: Rng, gain: float, lift: float, noise: float) -> Image.Image:
     grain = rng.normal(0, noise, (page.height, page.width, 1))
-    return _from_levels(np.asarray(page) * gain + lift + grain)
+    return from_levels(np.asarray(page) * gain + lift + grain)
 
 
 def compressed(page: Image.Image, quality: int) -> Image.Image:
@@ -52,7 +52,7 @@ def smeared(page: Image.Image, offsets: NDArray[Any]) -> Image.Image:
     total = np.zeros((page.height, page.width, 3), np.uint16)
     for y, x in steps + margin:
         total += padded[y : y + page.height, x : x + page.width]
-    return _from_levels(total / len(steps))
+    return from_levels(total / len(steps))
 
 
 def moved(page: Image.Image, rng: Rng, units: float) -> Image.Image:
@@ -102,7 +102,7 @@ def glared(page: Image.Image, rng: Rng) -> Image.Image:
     """A reflection whites out all but the corners."""
     y, x = np.ogrid[-1 : 1 : page.height * 1j, -1 : 1 : page.width * 1j]
     light = 900 * np.exp(-(x * x + y * y) / rng.uniform(0.6, 0.9))
-    return _from_levels(np.asarray(page) + light[..., None])
+    return from_levels(np.asarray(page) + light[..., None])
 
 
 def torn(page: Image.Image, rng: Rng) -> Image.Image:
@@ -119,12 +119,12 @@ def zoomed(page: Image.Image, factor: float) -> Image.Image:
 
 
 def averaged(copies: list[Image.Image]) -> Image.Image:
-    return _from_levels(
+    return from_levels(
         np.stack([np.asarray(c) for c in copies]).sum(axis=0, dtype=np.uint16) / len(copies)
     )
 
 
-def _from_levels(levels: NDArray[Any]) -> Image.Image:
+def from_levels(levels: NDArray[Any]) -> Image.Image:
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
 
