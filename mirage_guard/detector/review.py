@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from mirage_guard import policy
+from mirage_guard.detector.keywords import mentions
 from mirage_guard.detector.legibility import Illegibility, illegibility
 from mirage_guard.detector.pages import text_overlap
 from mirage_guard.detector.screening import Frame
@@ -19,16 +19,6 @@ from mirage_guard.verdict import Label, Reason
 
 _ENOUGH_OVERLAP = 0.6  # Two terms of three, but not one of two.
 TEXT_MATCH = "The PDF's text holds the question's terms."
-_ABOUT_SIGHT = re.compile(
-    r"\b(colou?rs?|see|seen|visible|visual\w*|looks?|wear\w*|holding|shown?|shows|appears?|screen"
-    r"|frames?|image|picture|left|right|background|written|sign|plate|receipt|invoice|how many)\b",
-    re.IGNORECASE,
-)
-_ABOUT_SOUND = re.compile(
-    r"\b(sa(y|id)|spe[ae]|spok|talk|mention|discuss|hear|listen|sound|audi[ob]|voice|music|song"
-    r"|sing|noise|transcri|narrat|language|accent|instrument)",
-    re.IGNORECASE,
-)
 
 
 def review(local: Assessment, frames: Sequence[Frame], prompt: str) -> Assessment:
@@ -107,7 +97,9 @@ def _gap(frames: Sequence[Frame], prompt: str, may_be_refused: bool) -> str:
         is_blank = all(frame.blankness.is_blank for frame in frames)
         if not is_blank and frames[0].is_sample:
             return f"{len(frames)} frames of the video's {reader.seconds:,.0f} seconds were seen."
-        may_be_heard = _ABOUT_SOUND.search(prompt) or not _ABOUT_SIGHT.search(prompt)
+        if may_be_refused and not reader.is_decoded_in_full():
+            return "Part of the video is too far from a key frame to be decoded here."
+        may_be_heard = mentions(prompt, "sound") or not mentions(prompt, "sight")
         if may_be_refused and may_be_heard and reader.has_sound():
             return "The question may be about the video's sound, which is not judged."
     return ""

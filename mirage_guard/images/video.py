@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +22,17 @@ from mirage_guard.images.unusable import UnusableImage, decoding
 SAMPLED_FRAMES = 8
 
 _MAX_FRAMES_AFTER_KEY = 600
+_LATEST = 1e7  # Seconds: past the end of any video.
 _AUDIBLE = 0.003  # Of full scale: -50 dB.
 _SECONDS_HEARD = 8  # At each sampled frame.
 # FFmpeg is told the format. Left to guess, it also follows playlists to other files and URLs.
 _FORMATS = (
-    (4, (b"ftypqt", b"moov", b"mdat", b"wide"), "mov", "video/quicktime"),
+    (4, (b"ftypqt", b"moov", b"mdat", b"wide", b"free", b"skip"), "mov", "video/quicktime"),
     (4, (b"ftyp",), "mov", "video/mp4"),
     (0, (b"\x1a\x45\xdf\xa3",), "matroska", "video/webm"),
     (8, (b"AVI ",), "avi", "video/avi"),
-    (
-        0,
-        (b"\x00\x00\x01\xba", b"\x00\x00\x01\xb3"),
-        "",
-        "video/mpeg",
-    ),  # No index to seek by.
+    (0, (b"\x00\x00\x01\xba",), "mpeg", "video/mpeg"),
+    (0, (b"\x00\x00\x01\xb3",), "mpegvideo", "video/mpeg"),
     (0, (b"FLV\x01",), "flv", "video/x-flv"),
     (0, (b"\x30\x26\xb2\x75",), "asf", "video/wmv"),
 )
@@ -57,8 +54,6 @@ class VideoReader(Reader):
 
     def __init__(self, source: bytes | Path, container: str, media_type: str) -> None:
         self._source, self._container, self._media_type = source, container, media_type
-        if not container:
-            raise UnusableImage("The video is in a format that we don't read.", "unsupported")
         with self._opened() as file:
             stream = _picture_stream(file)
             if stream is None and not file.streams.audio:
@@ -80,8 +75,7 @@ class VideoReader(Reader):
             if (stream := _picture_stream(file)) is None:  # A player shows sound alone as black.
                 yield Page(Image.new("RGB", (640, 360)), is_as_stored=True)
                 return
-            times = [self._time(position) for position in positions]
-            for frame in _frames_at(file, stream, times, self.seconds / SAMPLED_FRAMES / 3):
+            for frame in self._frames_at(file, stream, [*map(self._time, positions)]):
                 limits.check_size(frame.width, frame.height)
                 factor = reduction((frame.width, frame.height), side)
                 size = {"width": frame.width // factor, "height": frame.height // factor}
@@ -101,6 +95,19 @@ class VideoReader(Reader):
         data = source if isinstance(source, bytes) else source.read_bytes()
         return ImageFile(data, self._media_type)
 
+    def is_decoded_in_full(self) -> bool:
+        """False if key frames are so rare that an earlier frame stood in for a sampled one."""
+        with self._opened() as file:
+            if (stream := _picture_stream(file)) is None:
+                return True
+            for time in map(self._time, self.positions):
+                packets = itertools.islice(
+                    _packets(file, stream, time), _MAX_FRAMES_AFTER_KEY, None
+                )
+                if (first_unread := next(packets, None)) and _seconds(first_unread) < time:
+                    return False
+        return True
+
     def has_sound(self) -> bool:
         """Whether anything is audible after one of the sampled frames. Many tracks are silent."""
         with self._opened() as file:
@@ -113,13 +120,32 @@ class VideoReader(Reader):
         for step in range(SAMPLED_FRAMES):
             start = self._start + self.seconds * step / SAMPLED_FRAMES
             as_floats = require("av", "video").AudioResampler("flt")
-            file.seek(int(start / stream.time_base), stream=stream)
-            for frame in file.decode(stream):
+            for frame in _decoded(_packets(file, stream, start)):
                 if (frame.time or 0) > start + _SECONDS_HEARD:
                     break
                 if any(np.ptp(f.to_ndarray()) > 2 * _AUDIBLE for f in as_floats.resample(frame)):
                     return True
         return False
+
+    def _frames_at(self, file: Any, stream: Any, times: list[float]) -> Iterator[Any]:
+        """For each time, a key frame shortly before it, else the frame that is showing then."""
+        tolerance = self.seconds / SAMPLED_FRAMES / 3
+        keys = [_seconds(next(_packets(file, stream, time))) for time in times]
+        for key, group in itertools.groupby(zip(keys, times, strict=True), lambda pair: pair[0]):
+            wanted = [time for _, time in group]
+            # Some streams need a run of frames before the first is whole, which their end lacks.
+            for start in (wanted[0], wanted[0] - self.seconds / 2):
+                packets = _packets(file, stream, start)
+                frames = _decoded(itertools.islice(packets, _MAX_FRAMES_AFTER_KEY))
+                if frame := next(frames, None):
+                    break
+            else:
+                raise UnusableImage("The video is damaged: no frame decodes.", "undecodable")
+            following = frame
+            for time in wanted:
+                while time - key > tolerance and following and (following.time or 0) <= time:
+                    frame, following = following, next(frames, None)
+                yield frame
 
     def _time(self, position: int) -> float:
         """The middle of one of the video's equal parts: its very ends are often black."""
@@ -146,34 +172,38 @@ def _picture_stream(file: Any) -> Any:
 
 
 def _span(file: Any, stream: Any) -> tuple[float, float]:
-    """When the stream starts, and how long it is, in seconds."""
+    """When the stream starts, and how long it is, in seconds.
+
+    A header may state no length, as in a browser's recording; or that of a longer sound track; or
+    more than is left of a recording that broke off. So the last packets are read too.
+    """
     start = float((stream.start_time or 0) * stream.time_base)
-    if stream.duration:
-        return start, float(stream.duration * stream.time_base)
-    if file.duration:
-        return start, file.duration / 1e6
-    # A browser's recording states no length.
-    end = max((packet.pts or 0 for packet in file.demux(stream)), default=0)
-    return start, float(end * stream.time_base) - start
+    stated_end = start + float(stream.duration * stream.time_base) if stream.duration else _LATEST
+    for time in (stated_end, start):  # In some formats, a seek past the end finds nothing.
+        packets = (packet for packet in _packets(file, stream, time) if packet.size)
+        ends = (_seconds(p) + float((p.duration or 0) * stream.time_base) for p in packets)
+        if end := max(ends, default=0):
+            break
+    return start, max(0, min(end, stated_end) - start)
 
 
-def _frames_at(file: Any, stream: Any, times: list[float], tolerance: float) -> Iterator[Any]:
-    """For each time, a key frame within `tolerance` before it, else the frame at that time."""
-    keys = [_key_frame_before(file, stream, time) for time in times]
-    for key, group in itertools.groupby(zip(keys, times, strict=True), lambda pair: pair[0]):
-        wanted = [time for _, time in group]
-        file.seek(int(wanted[0] / stream.time_base), stream=stream)
-        frames = itertools.islice(file.decode(stream), _MAX_FRAMES_AFTER_KEY)
-        frame = next(frames)
-        for time in wanted:
-            while time - key > tolerance and (frame.time or 0) < time:
-                if (following := next(frames, None)) is None:
-                    break
-                frame = following
-            yield frame
+def _packets(file: Any, stream: Any, time: float) -> Iterator[Any]:
+    """From the last key frame before that time, or else the first after it."""
+    errors = require("av", "video").FFmpegError
+    offset = max(int(time / stream.time_base), stream.start_time or 0)
+    try:
+        file.seek(offset, stream=stream)
+    except errors:
+        file.seek(offset, stream=stream, backward=False)
+    return file.demux(stream)
 
 
-def _key_frame_before(file: Any, stream: Any, time: float) -> float:
-    file.seek(int(time / stream.time_base), stream=stream)
-    packet = next(file.demux(stream))
-    return float((packet.pts or packet.dts or 0) * stream.time_base)
+def _decoded(packets: Iterator[Any]) -> Iterator[Any]:
+    """Like a player, this skips what is damaged."""
+    for packet in packets:
+        with suppress(require("av", "video").InvalidDataError):
+            yield from packet.decode()
+
+
+def _seconds(packet: Any) -> float:
+    return float((packet.pts or packet.dts or 0) * packet.stream.time_base)
