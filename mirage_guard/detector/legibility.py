@@ -7,13 +7,15 @@ for the probe to settle. How much detail is enough depends on the request.
 from __future__ import annotations
 
 import math
-import re
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from mirage_guard.detector.keywords import mentions
+from mirage_guard.detector.print_damage import print_damage
 
 Levels = NDArray[np.int16]
 
@@ -23,20 +25,6 @@ _STROKE_SHARE = 0.002  # A line or two of print covers this much of a page.
 _VISIBLE = 12  # Grey levels.
 _FULL_INK = 190  # Grey levels. Print that was shrunk past reading is paler.
 _UNDECODED_GREY = 128  # What a JPEG decoder paints where the data ends.
-
-_ASKS_TO_READ = re.compile(
-    r"\b(receipts?|invoices?|bills?|(sub)?total(?! number)|documents?|pages?|paragraphs?"
-    r"|(the|this) form|statements?|contracts?|signed|prices?|paid|dates?|tax|vat|transcri\w+|ocr"
-    r"|text|written|read|says?|rechnung|factur[ae]|fattura|recibo|reçu|quittung)\b"
-    r"|发票|收据|金额|文字|領収書",
-    re.IGNORECASE,
-)
-_ASKS_ABOUT_QUALITY = re.compile(
-    r"blur|focus|sharp|fuzzy|grain|nois[ey]|pixel|resolution|quality|expos|legib|readable|too dark"
-    r"|retake|camera|lens|wrong with|borros|flou|unscharf|verschwomm|sfocat|desfoc"
-    r"|размыт|模糊|ぼけ",
-    re.IGNORECASE,
-)
 
 
 class Illegibility(IntEnum):
@@ -67,16 +55,16 @@ class Legibility:
     """The largest step between neighbouring cells, over `contrast`."""
     texture: float
     """The median of those steps, over `contrast`."""
-    blockiness: float
-    """How far the edges keep to a fine, regular grid, from 0 to 1."""
     coverage: float
     """The share of tiles that hold a crisp edge."""
+    damage: float
+    """The log-odds that it is print, damaged past reading."""
     is_paper: bool
     """Mostly pale and colourless."""
     is_emblem: bool
     """A few marks in the middle of a flat ground, as on a placeholder."""
     is_cut_short: bool
-    """It ends in a decoder's grey."""
+    """It ends as a file does that was decoded only in part."""
 
     @property
     def sharpness(self) -> float:
@@ -98,7 +86,6 @@ def measure_legibility(frame: Image.Image) -> Legibility:
     fine = grey[::2, ::2].astype(np.int16)
     noise, strokes, edges = _fine_detail(fine, share)
     is_like_paper = (cells > max(140, lightest - 60)) & (np.ptp(colours, axis=2) < 24)
-    ending = colours[-max(1, len(colours) // 8) :]
     return Legibility(
         side=side,
         contrast=contrast,
@@ -108,11 +95,11 @@ def measure_legibility(frame: Image.Image) -> Legibility:
         edges=max(0.0, edges - 4 * noise),
         steepness=float(steps.max()) / contrast,
         texture=float(np.median(steps)) / contrast,
-        blockiness=min(_blockiness(grey), _blockiness(grey.T)),
         coverage=_coverage(_steps(fine) > max(2 * _VISIBLE, 6 * noise)),
+        damage=print_damage(grey),
         is_paper=bool(is_like_paper.mean() > 0.55),
         is_emblem=any(_is_emblem(colours, cells, margin) for margin in (0.06, 0.15)),
-        is_cut_short=bool(np.abs(ending - _UNDECODED_GREY).max() <= 2),
+        is_cut_short=_is_cut_short(colours, steps),
     )
 
 
@@ -120,9 +107,9 @@ def illegibility(
     frame: Legibility, subject: str, prompt: str, *, is_soft_by_nature: bool = False
 ) -> Illegibility:
     """`subject` is the part of the `prompt` that is about the image."""
-    asks_to_read = bool(_ASKS_TO_READ.search(subject))
+    asks_to_read = mentions(subject, "reading")
     if _is_unmistakable(frame, asks_to_read):
-        may_be_the_point = _ASKS_ABOUT_QUALITY.search(prompt)
+        may_be_the_point = mentions(prompt, "quality")
         return Illegibility.DOUBT if may_be_the_point else Illegibility.UNMISTAKABLE
     if is_soft_by_nature and not asks_to_read:
         return Illegibility.NONE
@@ -132,7 +119,9 @@ def illegibility(
 def _is_unmistakable(frame: Legibility, asks_to_read: bool) -> bool:
     if asks_to_read and frame.is_paper:
         is_tiny = frame.side < 64 and frame.edges < _FULL_INK
-        return is_tiny or (frame.sharpness < 0.03 and frame.edges < 0.15 * frame.contrast)
+        is_blurred = frame.sharpness < 0.03 and frame.edges < 0.15 * frame.contrast
+        # An icon is as tiny, and an empty screen with a toolbar has as few edges.
+        return (is_tiny or is_blurred) and frame.damage > 2.5
     return frame.sharpness < 0.02 and frame.steepness < 0.18
 
 
@@ -149,15 +138,15 @@ def _is_doubtful(frame: Legibility, asks_to_read: bool) -> bool:
         is_soft = frame.sharpness < (0.12 if frame.is_paper else 0.025) and not (
             is_bold or is_dense
         )
-    is_blocky = frame.blockiness > 0.12 and frame.sharpness < (0.45 if asks_to_read else 0.12)
-    # Whatever smears print spreads its ink, which no longer stands out from the paper.
-    is_pale = frame.is_paper and frame.edges < 0.36 * frame.lightest
+    is_damaged = frame.damage > (-1 if asks_to_read else 0 if frame.is_paper else 3)
+    # Whatever smears print spreads its ink. So does fading, but that keeps the letters' shapes.
+    is_pale = frame.is_paper and frame.edges < 0.36 * frame.lightest and frame.damage > -3
     is_sparse_print = frame.is_paper and frame.strokes > _FULL_INK / 2
     return (
         is_small
         or is_soft
         or is_pale
-        or (is_blocky and frame.edges < _FULL_INK)
+        or is_damaged
         or (frame.coverage < 0.17 and not is_sparse_print and frame.texture < 0.06)
         or max(frame.contrast, frame.strokes) < 4 * _VISIBLE
         or frame.noise > 0.2 * frame.contrast
@@ -203,20 +192,20 @@ def _steps(cells: Levels) -> Levels:
     return np.maximum(down, np.abs(np.diff(cells, axis=1, prepend=cells[:, :1])))
 
 
-def _blockiness(grey: NDArray[np.uint8]) -> float:
-    """The strongest period, up to 24 pixels, in where the rows change; over all their change."""
-    steps = np.abs(np.diff(grey[::7].astype(np.int16), axis=1)).sum(axis=0)
-    if len(steps) < 96:
-        return 0.0
-    spectrum = np.abs(np.fft.rfft(steps, 4096 + len(steps)))
-    fine = spectrum[len(spectrum) // 12 :]
-    # A few straight lines raise every period alike.
-    return float(max(0, fine.max() - 3 * np.median(fine)) / (spectrum[0] + 1))
-
-
 def _coverage(marks: NDArray[np.bool_]) -> float:
     tile = max(1, round(math.sqrt(marks.size) / _TILES))
     return float((np.asarray(Image.fromarray(marks.astype(np.float32)).reduce(tile)) > 0).mean())
+
+
+def _is_cut_short(colours: Levels, steps: Levels) -> bool:
+    """Where the data ends, a decoder paints grey, or another colour, or repeats the last row."""
+    if np.abs(colours[-max(1, len(colours) // 8) :] - _UNDECODED_GREY).max() <= 2:
+        return True
+    changing = np.flatnonzero(np.abs(colours - colours[-1]).max(axis=(1, 2)) > _VISIBLE / 3)
+    if not len(changing) or changing[-1] > len(colours) / 2:
+        return False
+    # A page or a screen that is only part full has a plain ground above too.
+    return bool((steps[: changing[-1] + 1] > 0).mean() > 0.7)
 
 
 def _is_emblem(colours: Levels, cells: Levels, margin: float) -> bool:
