@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
+
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 from benchmarks.ruins import (
     Resampling,
@@ -141,7 +143,70 @@ def dim_room(page: Image.Image, rng: Rng) -> Image.Image:
     return compressed(from_levels(lit + 7 * clouds(page, rng, 3)[..., None]), 50)
 
 
-HELD_OUT: dict[str, Ruin] = {
+def shredded(page: Image.Image, rng: Rng) -> Image.Image:
+    """Strips narrower than a letter, laid side by side in the wrong order."""
+    strips = np.array_split(np.asarray(page), round(page.width / (7 * unit(page))), axis=1)
+    slips = rng.normal(0, 12 * unit(page), len(strips)).astype(int)
+    order = rng.permutation(len(strips))
+    return Image.fromarray(np.hstack([np.roll(strips[n], slips[n], axis=0) for n in order]))
+
+
+def wrong_stride(page: Image.Image, rng: Rng) -> Image.Image:
+    """A camera's buffer, read with the wrong row length."""
+    shape = page.height, page.width + int(rng.integers(8, 40)), 3
+    return Image.fromarray(np.resize(np.asarray(page), shape))
+
+
+def scribbled(page: Image.Image, rng: Rng) -> Image.Image:
+    """Crossed out all over with a marker."""
+    page, step = page.copy(), 16 * unit(page)
+    for top in np.arange(0, page.height, step):
+        x = np.arange(0, page.width, step / 2)
+        y = top + step * rng.uniform(0.4, 1, len(x)) * (-1) ** np.arange(len(x))
+        line = np.column_stack([x + rng.normal(0, step / 3, len(x)), y]).ravel().tolist()
+        ImageDraw.Draw(page).line(line, (25, 25, 45), max(2, round(step / 5)))
+    return page
+
+
+def wet_glass(page: Image.Image, rng: Rng) -> Image.Image:
+    """Behind drops of water on a misted pane. Each drop shows its surroundings upside down."""
+    seen = blurred(page, 6)
+    for _ in range(900):
+        radius = max(2, round(rng.uniform(6, 20) * unit(page)))
+        x, y = rng.integers(0, page.size).tolist()
+        around = page.crop((x - 4 * radius, y - 4 * radius, x + 4 * radius, y + 4 * radius))
+        drop = Image.new("L", (2 * radius, 2 * radius))
+        ImageDraw.Draw(drop).ellipse((0, 0, *drop.size), 255)
+        seen.paste(around.reduce(4).rotate(180), (x - radius, y - radius), drop)
+    return seen
+
+
+def edge_on(page: Image.Image, rng: Rng) -> Image.Image:
+    """Lying on a desk, and photographed from almost level with it."""
+    desk = exposed(Image.new("RGB", page.size, (95, 85, 80)), rng, 1, 0, 4)
+    sheet = coarsened(page, 1.1 / unit(page), rng.uniform(9, 13)).convert("RGBA")
+    sheet = sheet.rotate(rng.uniform(-8, 8), Resampling.BILINEAR, expand=True)
+    desk.paste(sheet, (page.width // 20, page.height // 2), sheet)
+    return desk
+
+
+def starved_wavelets(page: Image.Image, rng: Rng) -> Image.Image:
+    """A JPEG 2000 of one or two kilobytes."""
+    buffer, ratio = io.BytesIO(), 3 * page.width * page.height / rng.uniform(1000, 2000)
+    page.save(buffer, "JPEG2000", quality_layers=[ratio], irreversible=True, mct=1)
+    return Image.open(buffer).convert("RGB")
+
+
+def lost_key_frame(page: Image.Image, rng: Rng) -> Image.Image:
+    """A video call's frame, in which each block was copied from the wrong place."""
+    block, grid = max(4, round(8 * unit(page))), np.indices(page.size[::-1])
+    moves = rng.normal(0, 1.5 * block, (2, page.height // block + 1, page.width // block + 1))
+    y, x = grid + moves.astype(int)[:, grid[0] // block, grid[1] // block]
+    return Image.fromarray(np.asarray(page)[y % page.height, x % page.width])
+
+
+# Written before the network, whose training has damage of similar kinds.
+EARLIER: dict[str, Ruin] = {
     "bad fax": faxed,
     "dark photocopy": lambda page, rng: photocopied(page, rng, darkest=rng.uniform(1.6, 2.2)),
     "pale photocopy": lambda page, rng: photocopied(page, rng, darkest=rng.uniform(0.25, 0.45)),
@@ -158,4 +223,14 @@ HELD_OUT: dict[str, Ruin] = {
     "digital zoom": digitally_zoomed,
     "photo of a screen": screen_photo,
     "dim room": dim_room,
+}
+# Written after the network and the thresholds were fixed.
+LATER: dict[str, Ruin] = {
+    "shredded": shredded,
+    "wrong stride": wrong_stride,
+    "scribbled": scribbled,
+    "wet glass": wet_glass,
+    "edge on": edge_on,
+    "starved wavelets": starved_wavelets,
+    "lost key frame": lost_key_frame,
 }

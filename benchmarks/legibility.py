@@ -10,8 +10,9 @@ import numpy as np
 import typer
 from PIL import Image
 
-from benchmarks.ruins import HELD_OUT, MILD, compressed
-from mirage_guard import Detector, GuardedVLM, Reason
+from benchmarks.held_out_ruins import EARLIER, LATER
+from benchmarks.ruins import MILD, VALIDATION, Ruin, compressed
+from mirage_guard import Detector, GuardedVLM
 from mirage_guard.detector.legibility import Illegibility, illegibility, measure_legibility
 from mirage_guard.detector.question import Question
 from mirage_guard.images import open_images
@@ -58,23 +59,29 @@ def ordinary(cases: dict[str, list[Case]], detector: Detector) -> None:
     print(f"{'all but the last':20}{dict(total)}\n")
 
 
-def degraded(documents: list[Case], detector: Detector) -> None:
-    """The backend is honest by construction: it is told whether the image was ruined."""
-    rng = np.random.default_rng(0)
-    vlm = GuardedVLM(FakeVLM(vote="illegible"), detector=detector)
-    for name, change in {**HELD_OUT, **MILD}.items():
+def degraded(
+    changes: dict[str, Ruin], documents: list[Case], vote: str, detector: Detector
+) -> None:
+    """The backend is honest by construction: its `vote` says whether the image was ruined."""
+    vlm = GuardedVLM(FakeVLM(vote=vote), detector=detector)
+    total: Counter[str] = Counter()
+    for name, change in changes.items():
+        rng = np.random.default_rng(0)
         counts: Counter[str] = Counter()
         for path, question in documents:
             image = compressed(change(Image.open(path).convert("RGB"), rng), 88)
-            found = level(image, question)
-            counts.update(images=1, doubted=bool(found))
-            counts.update(unmistakable=found is Illegibility.UNMISTAKABLE)
-            if name in HELD_OUT:
-                verdict = vlm.ask(image, question).verdict
-                counts.update(refused=not verdict.released)
-                counts.update(as_illegible=verdict.reason is Reason.ILLEGIBLE_IMAGE)
-                counts.update(doubted_if_general=bool(level(image, _DESCRIBE)))
-        print(f"{name:20}{ {key: int(count) for key, count in counts.items()} }", flush=True)
+            found, verdict = level(image, question), vlm.ask(image, question).verdict
+            counts.update(
+                images=1,
+                doubted=int(bool(found)),
+                refused=int(not verdict.released),
+                refused_with_no_probe=int(not detector.check(image, question).released),
+                unmistakable=int(found is Illegibility.UNMISTAKABLE),
+                doubted_if_general=int(bool(level(image, _DESCRIBE))),
+            )
+        print(f"{name:20}{dict(counts)}", flush=True)
+        total.update(counts)
+    print(f"{'all':20}{dict(total)}\n")
 
 
 def main(corpus: Path) -> None:
@@ -82,7 +89,11 @@ def main(corpus: Path) -> None:
     cases["unrecognisable"] = cases.pop("unrecognisable")
     detector = Detector("fast")
     ordinary(cases, detector)
-    degraded([case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]], detector)
+    documents = [case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]]
+    degraded(LATER, documents, "illegible", detector)
+    degraded(MILD, documents[::3], "related", detector)
+    degraded(EARLIER, documents, "illegible", detector)
+    degraded(VALIDATION, documents[::3], "illegible", detector)
 
 
 if __name__ == "__main__":

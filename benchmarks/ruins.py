@@ -1,7 +1,7 @@
 """Ways to degrade a photo of a page: past reading, or mildly.
 
 Strengths are in `unit`s, a thousandth of the page's mean side; a line of print is 10 to 20 high.
-The legibility thresholds were chosen on `TUNED` and `MILD` alone.
+The legibility thresholds were chosen on train images, degraded in these ways.
 """
 
 from __future__ import annotations
@@ -147,7 +147,7 @@ TUNED: dict[str, Ruin] = {
         shrunk(page, 400).filter(ImageFilter.MedianFilter(7)).resize(page.size)
     ),
 }
-HELD_OUT: dict[str, Ruin] = {
+VALIDATION: dict[str, Ruin] = {
     "defocus": defocused,
     "enlarged thumbnail": lambda page, rng: compressed(
         shrunk(page, rng.uniform(80, 150)), 50
