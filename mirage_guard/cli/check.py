@@ -32,6 +32,7 @@ def check(
 
     An image may also be a PDF or a video.
     FILE is JSONL or CSV, with an image and a question in each row.
+    With --expect, the question may be left out.
     Exits with 0 if all is released, 1 for a refusal and 2 for an error.
     """
     detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
@@ -50,7 +51,7 @@ def check(
 
 def _check_file(detector: Detector, path: Path, expect: str | None, as_json: bool) -> int:
     """One line of output a row, as it is judged. A row without a usable image is an error."""
-    rows = read_rows(path)
+    rows = read_rows(path, needs_question=not expect)
     counts: Counter[int] = Counter()
     with output.progress_bars() as progress:
         for done, row in enumerate(rows):

@@ -121,6 +121,7 @@ def number(name: str, value: float | None) -> str:
 
 
 def _show(result: Evaluation) -> None:
+    unused = ["probe_rate"] if result.mode == "local" else []
     calibration = f", calibration {result.calibration_id}" if result.calibration_id else ""
     say(f"{len(result.outcomes):,} records, {_MODES[result.mode]}{calibration}\n")
     say_table(
@@ -133,10 +134,10 @@ def _show(result: Evaluation) -> None:
                 f"{figure.count:,}",
             )
             for name, figure in result.overall.items()
-            if figure
+            if figure and name not in unused
         ),
     )
-    names = [name for name in _BY_GROUP if name != "probe_rate" or result.mode != "local"]
+    names = [name for name in _BY_GROUP if name not in unused]
     for heading, groups in (("domain", result.domains), ("language", result.languages)):
         if groups:
             say(f"\nBy {heading}, with 95% intervals\n")

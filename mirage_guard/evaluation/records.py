@@ -33,6 +33,7 @@ WRITTEN = "written"
 SITUATION = "situation"
 
 _AS_STORED = ProviderLimits(max_bytes=MAX_IMAGE_BYTES, max_side=9000)
+_COLUMNS = ("image", "question")
 _DRAWS = 20
 
 
@@ -115,10 +116,14 @@ def group_by_image(records: Sequence[Record]) -> list[list[int]]:
     return list(groups.values())
 
 
-def read_rows(path: str | os.PathLike[str]) -> list[Record]:
+def read_rows(path: str | os.PathLike[str], *, needs_question: bool = True) -> list[Record]:
     """One record a row, as it stands. Labels are not read, and no image is opened."""
     file = Path(path).expanduser()
-    return _parse(read_table(file), file, labelled=False)
+    if needs_question:
+        rows = read_table(file, _COLUMNS)
+    else:
+        rows = [(line, {"question": ""} | row) for line, row in read_table(file, ["image"])]
+    return _parse(rows, file, labelled=False)
 
 
 def read_records(
@@ -135,8 +140,8 @@ def read_records(
     now, so that a bad row stops the run before it has cost anything.
     """
     file = Path(path).expanduser()
-    file = file / RECORDS_FILE if (file / RECORDS_FILE).is_file() else file
-    rows = _reviewed(read_table(file), file.name)
+    file = file / RECORDS_FILE if file.is_dir() else file
+    rows = _reviewed(read_table(file, _COLUMNS), file.name)
     labelled = any("label" in row for _, row in rows)
     if split is not None:
         rows = _of_split(rows, split, file.name)

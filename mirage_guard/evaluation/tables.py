@@ -37,8 +37,11 @@ class DataError(UsageError):
         return (f"{self.source}, " if self.source else "") + " ".join(shown)
 
 
-def read_table(path: Path) -> list[tuple[int, Cells]]:
-    """Each row's first line, and its label and non-empty cells under lower-case column names."""
+def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, Cells]]:
+    """Each row's first line, and its label and non-empty cells under lower-case column names.
+
+    A CSV file's header is the first line that names all of `columns`.
+    """
     try:
         data = path.read_bytes()
         # Unicode only: a legacy code page can't be told from another, and would garble questions.
@@ -47,8 +50,10 @@ def read_table(path: Path) -> list[tuple[int, Cells]]:
         raise UsageError(f"{path} can't be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f'{path.name} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    read = _json_rows if text.startswith("{", _next_object(text, 0)) else _csv_rows
-    rows = list(read(text, path.name)) if text.strip() else []
+    if text.startswith("{", _next_object(text, 0)):
+        rows = list(_json_rows(text, path.name))
+    else:
+        rows = list(_csv_rows(text, path.name, columns)) if text.strip() else []
     if not rows:
         raise UsageError(f"{path.name} has no rows.")
     return rows
@@ -56,9 +61,8 @@ def read_table(path: Path) -> list[tuple[int, Cells]]:
 
 def word(text: object) -> str:
     """A column name or a keyword, however it was capitalised and spaced."""
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", str(text)).strip().lower()).rstrip(
-        "."
-    )
+    plain = unicodedata.normalize("NFKC", str(text)).strip().lower()
+    return re.sub(r"[\s-]+", "_", plain).rstrip(".")
 
 
 def _json_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
@@ -82,9 +86,9 @@ def _next_object(text: str, position: int) -> int:
     return gap.end() if gap else position
 
 
-def _csv_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
+def _csv_rows(text: str, source: str, columns: Sequence[str]) -> Iterator[tuple[int, Cells]]:
     lines = io.StringIO(text).readlines()
-    start, delimiter = _find_header(lines, source)
+    start, delimiter = _find_header(lines, source, columns)
     # A cell may hold a data URL. The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -102,14 +106,15 @@ def _csv_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
         raise DataError([(line, "A quoted cell does not end where it should.")], source) from None
 
 
-def _find_header(lines: list[str], source: str) -> tuple[int, str]:
-    """The header is the line that names our two columns, which also tells the delimiter."""
+def _find_header(lines: list[str], source: str, columns: Sequence[str]) -> tuple[int, str]:
+    """Its index, and the delimiter that sets the columns apart."""
     for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in _DELIMITERS:
             names = {_column(name.strip().strip('"')) for name in line.split(delimiter)}
-            if {"images", "question"} <= names:
+            if names.issuperset(map(_column, columns)):
                 return number, delimiter
-    raise UsageError(f'{source} needs JSON objects, or a CSV header with "image" and "question".')
+    wanted = " and ".join(f'"{column}"' for column in columns)
+    raise UsageError(f"{source} needs JSON objects, or a CSV header with {wanted}.")
 
 
 def _cells(pairs: Iterable[tuple[str, Any]], line: int, source: str) -> Cells:

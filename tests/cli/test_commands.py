@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from PIL import Image
@@ -43,6 +44,27 @@ def test_with_expect_every_image_is_checked_and_a_question_is_optional(cli, fold
     (folder / "img/blue.png").rename("my scan")
     run = cli("check", "img/red.png", "my scan", *question, "--expect", "a card", "--json")
     assert [image["index"] for image in json.loads(run.out)["images"]] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image\nimg/red.png\n",
+        "id;image\n7;img/red.png\n",
+        "image,question\nimg/red.png,\n",
+        '{"image": "img/red.png"}',
+    ],
+)
+def test_with_expect_a_file_needs_no_questions(cli, folder, text):
+    (folder / "a.txt").write_text(text)
+    run = cli("check", "a.txt", "--expect", "a card", "--json")
+    assert [image["index"] for image in json.loads(run.out)["images"]] == [0]
+    assert '"question"' in cli("check", "a.txt").err
+
+
+def test_version(cli):
+    run = cli("--version")
+    assert (run.status, run.out) == (0, f"{version('mirage-guard')}\n")
 
 
 def test_check_over_a_file_exits_with_its_worst_row(cli, folder):
@@ -133,6 +155,7 @@ def test_evaluate_prints_tables_with_names_as_text(cli, folder):
     lines = [" ".join(line.split()) for line in run.out.splitlines()]
     assert lines[0] == "6 records, local stages only"
     assert "wrong refusals 0.0% 0.0-65.8% 2" in lines
+    assert "probe rate" not in run.out
     assert {"[/x]", "\\x1b[2J"} <= {line.partition(" ")[0] for line in lines}
 
 
@@ -154,6 +177,7 @@ def test_evaluate_live_prints_only_json_to_stdout(cli, folder, provider):
         (["check", "Is it red?", "img/red.png"], "then a question"),
         (["check", "img/red.png", "Is", "it", "red?"], "in quotes"),
         (["check", "gone.csv"], "gone.csv can't be read"),
+        (["evaluate", "img"], "records.jsonl can't be read"),
         (["evaluate", "img/red.png"], "not UTF-8 text"),
         (["evaluate", "samples.jsonl", "--model", "m"], "--model needs a --backend"),
         (["ask", "img/red.png", "red?"], "Name a --backend"),
