@@ -49,13 +49,16 @@ def _message(corpus: Path, row: dict[str, Any]) -> Any:
     return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
 
 
+def _first_look(timings: Mapping[str, float]) -> float:
+    return timings["total"] - timings.get("probe", 0.0) - timings.get("second_look", 0.0)
+
+
 def _waits(
     timings: Mapping[str, float], came: Mapping[str, float], added: float
 ) -> tuple[str, dict[str, float]]:
     """When the request went, and the seconds of each stage that it did not run beside."""
     judged = timings["total"]
-    second = judged - timings.get("probe", 0.0)
-    first = second - timings.get("second_look", 0.0)
+    first, second = _first_look(timings), judged - timings.get("probe", 0.0)
     voted = max(second, came["probe"] + _CALL_SECONDS) if "control" in came else judged
     ends = 0.0, first, second, min(voted, judged), judged
     sent = came.get("request", judged)
@@ -76,6 +79,9 @@ def main(corpus: Path, requests: int = 120, encoder: str = "default") -> None:
     bare = openai.OpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=http)
     client, added, counts = guard(bare, detector=Detector(encoder).load()), [], Counter[str]()
     by_path: dict[str, list[dict[str, float]]] = defaultdict(list)
+    looks: list[Mapping[str, float]] = []
+    provider.start()
+    bare.chat.completions.create(model="m", messages=[])  # The SDK's imports are not our wait.
     for row in random.Random(0).sample(list(good.values()), requests):
         message = _message(corpus, row)
         provider.start()
@@ -83,16 +89,21 @@ def main(corpus: Path, requests: int = 120, encoder: str = "default") -> None:
         added.append(time.perf_counter() - provider.started - _CALL_SECONDS)
         verdict = verdict_of(response)
         assert verdict is not None
+        looks.append(verdict.timings)
         counts.update([*provider.came, *(f"timed {stage}" for stage in verdict.timings)])
         path, waits = _waits(verdict.timings, provider.came, added[-1])
         by_path[path].append(waits)
 
     mean, median = (f(added) / _CALL_SECONDS for f in (statistics.mean, statistics.median))
     print(f"{requests} requests. Added: mean {mean:.1%}, median {median:.1%}")
+    first = statistics.mean(map(_first_look, looks))
+    second = statistics.mean([t["second_look"] for t in looks if "second_look" in t] or [0])
+    print(f"Mean first look: {first * 1000:.0f} ms. Mean second look: {second * 1000:.0f} ms.")
     print(
         f"Second looks: {counts['timed second_look']}. Probes: {counts['probe']} sent, "
         f"{counts['timed probe']} needed. Controls: {counts['control']}.\n"
     )
+    print("Waits, as shares of a call, over all requests:")
     print(f"{'request sent':14}{'count':>6}", *(f"{stage:>11}" for stage in (*_STAGES, "of mean")))
     for path, own in sorted(by_path.items()):
         shares = [sum(w[stage] for w in own) / requests / _CALL_SECONDS for stage in _STAGES]

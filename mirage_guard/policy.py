@@ -22,6 +22,9 @@ _NOT_NEEDED = "Going by the model's vote, the request can be met without an imag
 
 # In log-odds. A vote with this weight is right about seven times in eight.
 _DECISIVE_WEIGHT = 2.0
+# Of the way from `release` to `high`. The second look clears few scores below it: 0.2% of the
+# train split's good pairs.
+_BARELY_PASSES = 1 / 3
 _EXPLANATIONS = {
     Reason.NO_IMAGE: "The request is about an image that is not there.",
     Reason.BLANK_IMAGE: "The image is blank or only noise.",
@@ -124,11 +127,10 @@ def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
 
 
 def expects_probe(first: Assessment, mode: SelfAssessment) -> bool:
-    """Whether a probe may go before the second look, which will hardly make it needless.
-
-    A score that leans to release is no reason: the second look often clears it.
-    """
-    at_best = replace(first, score=math.inf) if first.verdict.released else first
+    """Whether a probe may go before the second look, which will hardly make it needless."""
+    rule = first.rule
+    may_clear = rule and first.score >= rule.release + _BARELY_PASSES * (rule.high - rule.release)
+    at_best = replace(first, score=math.inf) if may_clear else first
     return mode in SENDS_EARLY and wants_probe(at_best, mode)
 
 

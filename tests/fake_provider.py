@@ -13,6 +13,7 @@ import re
 import struct
 import threading
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -46,8 +47,9 @@ class FakeProvider:
 
     Each entry of `script` replaces one reply to a POST: an HTTP status, a JSON body, a list of
     stream events, or None for the usual one. `vote`, `answer` and `input_tokens` may each be a
-    function of the request. `probe_status` fails every probe. A stream is cut
-    off after its first word if `drops_streams`, and waits there for `resume` if that is an Event.
+    function of the request. `probe_status` fails every probe, and `question_status` the rest.
+    A stream is cut off after its first word if `drops_streams`. It waits there for `resume` if
+    that is an Event; if `hung_up` is one, it is `stalled` until the client closes it.
     """
 
     def __init__(self):
@@ -65,8 +67,12 @@ class FakeProvider:
         self.files = {}
         self.script = []
         self.probe_status = 200
+        self.question_status = None
+        self.asked = threading.Event()
         self.drops_streams = False
         self.resume = None
+        self.hung_up = None
+        self.stalled = threading.Event()
         self.requests = []
 
     @property
@@ -117,6 +123,9 @@ class _Handler(BaseHTTPRequestHandler):
         scripted = provider.script.pop(0) if provider.script else None
         if request.is_probe and provider.probe_status != 200:
             scripted = provider.probe_status
+        if not request.is_probe:
+            scripted = provider.question_status or scripted
+            provider.asked.set()
         if isinstance(scripted, int):
             return self._send_error(scripted)
         write = next((write for route, write in _ROUTES if re.search(route, self.path)), None)
@@ -153,6 +162,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(data)))
         self.send_header("retry-after-ms", "1")
+        for name in ("request-id", "x-request-id"):
+            self.send_header(name, "req_1")
         self.end_headers()
         self.wfile.write(data)
 
@@ -176,7 +187,12 @@ class _Handler(BaseHTTPRequestHandler):
         for number, frame in enumerate(frames):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(frame), frame))
             if first_word in json.dumps(events[number : number + 1]):
-                if provider.drops_streams:
+                if hung_up := provider.hung_up:
+                    provider.stalled.set()
+                    with suppress(ConnectionError):
+                        self.connection.recv(1)
+                    hung_up.set()
+                if provider.drops_streams or hung_up:
                     self.close_connection = True
                     return
                 if provider.resume and not provider.resume.wait(10):

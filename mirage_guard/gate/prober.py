@@ -13,7 +13,7 @@ from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow, Pending
 from mirage_guard.gate import delivery, speculation
 from mirage_guard.gate.controls import Controls
-from mirage_guard.gate.probe import Endpoint, Probe, build_probe, send_probe
+from mirage_guard.gate.probe import Endpoint, Probe, build_probe, control_for, send_probe
 from mirage_guard.gate.request import Request
 from mirage_guard.gate.settings import Config
 from mirage_guard.gate.votes import read_vote
@@ -32,6 +32,7 @@ class Prober:
         self.request, self.endpoint = request, endpoint
         self.config, self.controls = config, controls
         self._started: dict[Probe, Pending[Reply]] = {}
+        self._started_controls: dict[Probe, Pending[bool]] = {}
 
     def send_early(self, first: Assessment) -> Flow[None]:
         """Start the probe beside the second look. It is used if that calls for the same one."""
@@ -39,7 +40,7 @@ class Prober:
             with suppress(Exception):  # `decide` builds the probe again, and reports a failure.
                 probe = yield from self._build(first)
                 if not self._is_futile(first, probe):
-                    yield from self._start(probe)
+                    yield from self._start(first, probe)
 
     def decide(self, local: Assessment) -> Flow[Verdict]:
         verdict, probe, started = policy.decide(local, None), None, time.perf_counter()
@@ -60,20 +61,36 @@ class Prober:
     def close(self) -> None:
         for pending in self._started.values():
             speculation.discard(pending)
+        for passes in self._started_controls.values():
+            passes.cancel()
 
     def _build(self, local: Assessment) -> Flow[Probe]:
         probe = yield from flow.local(build_probe, self.request, local, self.config.probe_model)
         return replace(probe, is_inline=self.config.self_assessment == "inline" and not local.doubt)
 
-    def _start(self, probe: Probe) -> Flow[None]:
+    def _start(self, local: Assessment, probe: Probe) -> Flow[None]:
+        """Start the probe, and the control that its vote is likely to need."""
         if probe not in self._started:
             self._started[probe] = yield from flow.start(send_probe(probe, self.endpoint))
+        control = control_for(probe, releases=True)
+        if self._expects_control(local) and control not in self._started_controls:
+            passes = self.controls.passes(self.endpoint, probe, releases=True)
+            self._started_controls[control] = yield from flow.start(passes)
+
+    def _expects_control(self, local: Assessment) -> bool:
+        endpoint = self.endpoint
+        return endpoint.is_remote and endpoint.needs_controls and policy.expects_control(local)
+
+    def _passes(self, probe: Probe, *, releases: bool) -> Flow[bool]:
+        if pending := self._started_controls.get(control_for(probe, releases=releases)):
+            return flow.finish(pending)
+        return self.controls.passes(self.endpoint, probe, releases=releases)
 
     def _ask(self, local: Assessment, probe: Probe) -> Flow[Verdict]:
-        endpoint, passed = self.endpoint, None
-        if endpoint.is_remote and endpoint.needs_controls and policy.expects_control(local):
-            yield from self._start(probe)
-            passed = yield from self.controls.passes(endpoint, probe, releases=True)
+        endpoint = self.endpoint
+        if self._expects_control(local):
+            yield from self._start(local, probe)
+            yield from self._passes(probe, releases=True)  # Needed or not, its result counts.
         pending = self._started.get(probe)
         reply = yield from flow.finish(pending) if pending else send_probe(probe, endpoint)
         if endpoint.is_remote and probe.images:
@@ -82,8 +99,7 @@ class Prober:
         if vote is None and (reply.text or reply.response is not None):
             log.warning("The probe's reply has no class, or was cut off.")
         if vote and endpoint.needs_controls and policy.needs_control(local, vote):
-            if passed is None:
-                passed = yield from self.controls.passes(endpoint, probe, releases=vote.releases)
+            passed = yield from self._passes(probe, releases=vote.releases)
             features = {"vlm_class": policy.VLM_CLASS[vote.label], "control": float(passed)}
             verdict = policy.decide(local, vote if passed else None)
             verdict = policy.with_features(verdict, **features)

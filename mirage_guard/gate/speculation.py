@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -67,9 +67,19 @@ def _close(pending: Pending[Reply]) -> None:
         return
     response = pending.result().response
     stream = getattr(response, "http_response", response)  # An SDK's raw response wraps it.
-    is_async = isinstance(pending, asyncio.Future)
-    close = getattr(stream, "aclose", None) if is_async else None
-    closed = (close or getattr(stream, "close", lambda: None))()
+    if isinstance(stream, AsyncGenerator):
+        closed = _interrupt(stream)
+    else:
+        close = getattr(stream, "aclose", None) if isinstance(pending, asyncio.Future) else None
+        closed = (close or getattr(stream, "close", lambda: None))()
     if inspect.isawaitable(closed):
         _closing.add(task := asyncio.ensure_future(closed))
         task.add_done_callback(_closing.discard)
+
+
+async def _interrupt(stream: AsyncGenerator[Any, None]) -> None:
+    """Cancel a read. That reaches the connection through Google's generators; `aclose` does not."""
+    with suppress(Exception):
+        async with asyncio.timeout(0):
+            async for _ in stream:
+                pass

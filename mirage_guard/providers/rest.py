@@ -29,6 +29,7 @@ from mirage_guard.verdict import Verdict
 
 _CLIENT_NAMES = ("request", "_process_response", "_maybe_override_cast_to")
 _OPTION_NAMES = ("method", "url", "headers", "json_data", "extra_json", "content", "post_parser")
+_RESPONSE_IDS = ("_request_id", "_workspace_id")  # Public, despite the underscore.
 _PER_CALL_HEADER = re.compile("stainless|idempotency", re.IGNORECASE)
 
 
@@ -116,9 +117,9 @@ class _Call(Outgoing):
     ) -> None:
         self.hook, self.wire, self.body = hook, wire, body
         self.cast_to, self.how, self.address = cast_to, how, str(hook.client.base_url)
-        parse = options.post_parser or (lambda parsed: parsed)
-        changes = {"post_parser": lambda parsed: self._stamp(parse(parsed))}
-        self.options = options.model_copy(update=changes)
+        self.post_parser = options.post_parser
+        # Not the bound method, which cloud clients would deep-copy with the options.
+        self.options = options.model_copy(update={"post_parser": lambda own: self._finished(own)})
         self.probe_seconds = probe_timeout(options.timeout or hook.client.timeout)
         self.is_stream = bool(how.get("stream") or body.get("stream"))
 
@@ -157,20 +158,30 @@ class _Call(Outgoing):
 
     def stamped(self, verdict: Verdict, result: Any) -> Any:
         self.verdict = verdict
-        self._stamp(result)
+        result = result if hasattr(result, "http_response") else self._finished(result)
         for holder in (result, getattr(result, "response", None)):  # A raw response, or a stream.
             if hasattr(headers := getattr(holder, "headers", None), "get_list") and headers:
                 headers.update(carrier.header(verdict))
         return result
 
-    def _stamp(self, parsed: Any) -> Any:
-        """Also runs when a raw response is parsed, which the application does later."""
+    def _finished(self, parsed: Any) -> Any:
+        """Waits for the verdict, since `parse` shows the answer to the application's validators.
+
+        For a raw response, the SDK calls this when the application parses it.
+        """
         sdk, verdict = self.hook.sdk, self.verdict
-        if verdict and isinstance(parsed, sdk.Stream | sdk.AsyncStream):
+        if verdict is None:
+            return parsed
+        if self.post_parser:
+            ids = {name: getattr(parsed, name) for name in _RESPONSE_IDS if hasattr(parsed, name)}
+            parsed = self.post_parser(parsed)
+            for name, value in ids.items():
+                setattr(parsed, name, value)
+        if isinstance(parsed, sdk.Stream | sdk.AsyncStream):
             parsed.response.headers.update(carrier.header(verdict))
             visit = partial(self._stamp_event, verdict)
             parsed._iterator = carrier.passed_through(parsed._iterator, visit)
-        elif verdict:
+        else:
             carrier.stamp(parsed, verdict)
         return parsed
 

@@ -45,7 +45,7 @@ class SdkAdapter(Adapter):
         """The address that a call goes to, and how long its probe may take."""
 
     def has_effects(self, args: Mapping[str, Any]) -> bool:
-        return self.wire.has_effects({**args, **as_dict(args.get("extra_body"))})
+        return self.wire.has_effects(_body(args))
 
     def endpoint(
         self, complete: Callable[[Call], Any], model: str | None, args: Mapping[str, Any]
@@ -112,15 +112,18 @@ class RestAdapter(SdkAdapter):
 
     def probe_request(self, probe: Probe, model: str, args: Mapping[str, Any]) -> Json:
         """The arguments of `create`. Settings go as extra fields, which any SDK version takes."""
-        body = {**args, **as_dict(args.get("extra_body"))}
         address = self.connection(args)[0]
-        settings = self.wire.probe_settings(model, address, body, is_plain=probe.is_plain)
+        settings = self.wire.probe_settings(model, address, _body(args), is_plain=probe.is_plain)
         required = {
             name: settings.pop(name) for name in ("model", "max_tokens") if name in settings
         }
         kept = {name: args[name] for name in _CONNECTION_ARGUMENTS if name in args}
         turn = self.wire.question(probe.files, probe.prompt)
         return turn | required | kept | {"extra_body": settings}
+
+
+def _body(args: Mapping[str, Any]) -> Json:
+    return {**args, **as_dict(args.get("extra_body"))}
 
 
 def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
@@ -130,7 +133,7 @@ def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
 
 def _checked(call: Call) -> Call:
     for name in _OUR_ARGUMENTS:
-        if name in call.args or name in as_dict(call.args.get("extra_body")):
+        if name in _body(call.args):
             raise UsageError(
                 f"GuardedVLM sets {name} itself. Stream with stream() or astream(); "
                 "to write your own messages, use guard(client)."

@@ -20,6 +20,11 @@ PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.
 
 _IMAGE_TYPES = ("image", "image_url", "image_file", "input_image")
+# Compatible servers add fields of their own, so these go by a word in the field's name.
+_EFFECTS = re.compile(
+    r"conversation|thread|session|chat_id|^store$|background|container|mcp|search|plugin"
+    r"|data_sources|cached_?[cC]ontent|^prompt$"  # The last two may bring tools.
+)
 # A refusal's id ends in that of the last real response, since the server knows only that one.
 _OUR_ID = re.compile(r"[a-z]*_mirageguard[0-9a-f]{24}(.*)")
 
@@ -37,6 +42,10 @@ class WireFormat(ABC):
     @abstractmethod
     def offers_tools(self, body: Json) -> bool:
         """Whether the model may choose to call a tool. One forced tool is only an output format."""
+
+    @abstractmethod
+    def is_hosted(self, tool: Json) -> bool:
+        """Whether the provider may run the tool itself."""
 
     @abstractmethod
     def image_part(self, image: ImageFile) -> Json: ...
@@ -75,7 +84,10 @@ class WireFormat(ABC):
 
     def has_effects(self, body: Json) -> bool:
         """Whether the provider may run a tool of its own for this request, or add to a history."""
-        return True
+        names = (name for name, value in body.items() if value or value == {})
+        return any(map(_EFFECTS.search, names)) or any(
+            map(self.is_hosted, dicts(body.get("tools")))
+        )
 
     def delta(self, event: Json) -> str:
         """The text that one event of a stream adds to the answer."""

@@ -7,13 +7,14 @@ from dataclasses import replace
 import pytest
 
 from mirage_guard import GuardedVLM, Reason, guard, policy, verdict_of
-from mirage_guard.gate.probe import FITS_NO_IMAGE
+from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import FakeDetector
 from tests.providers import wire
 from tests.providers.clients import INVOICE, QUESTION, make_client, resolved
 from tests.providers.wire import CHAT
 
 UNSURE_RELEASE, UNSURE_REFUSAL, CLEAR_MATCH, CLEAR_MISMATCH = 1.0, -1.0, 6.0, -6.0
+BARE_RELEASE = 0.5
 
 sync_and_async = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
 
@@ -74,17 +75,53 @@ def wait_for_probe(provider):
 @sync_and_async
 @pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
 def test_the_probe_goes_beside_the_second_look_once(provider, wait_for_probe, api, is_async):
-    detector = TwoLooks(UNSURE_REFUSAL, UNSURE_RELEASE, wait_for_probe)
+    detector = TwoLooks(CLEAR_MISMATCH, UNSURE_RELEASE, wait_for_probe)
     (verdict,) = verdicts(provider, detector, is_async, api)
     assert verdict.reason is Reason.PROBE_MATCH
     assert [request.is_probe for request in provider.requests] == [True, False]
 
 
 @sync_and_async
+@pytest.mark.parametrize(
+    ("score", "sent"), [(BARE_RELEASE, (1, 0, 1)), (UNSURE_REFUSAL, (1, 1, 0))]
+)
+def test_all_that_is_likely_needed_goes_beside_the_second_look(provider, score, sent, is_async):
+    """`sent` counts probes, controls and requests."""
+    together, during = threading.Barrier(3, timeout=20), []
+
+    def meet(reply):
+        if not during:
+            together.wait()
+        return reply
+
+    def look():
+        together.wait()
+        controls = sum(map(is_control, provider.probes))
+        during.extend((len(provider.probes) - controls, controls, len(provider.questions)))
+
+    provider.vote = lambda request: meet(honest("RELATED")(request))
+    provider.answer = lambda request: request.is_probe or meet("42")
+    (verdict,) = verdicts(provider, TwoLooks(score, score, look), is_async)
+    assert (verdict.reason, tuple(during)) == (Reason.PROBE_MATCH, sent)
+    assert len(provider.requests) == 2 + sent[1]
+
+
+@pytest.mark.parametrize("vote", ["RELATED", "UNRELATED_REAL"])
+@pytest.mark.parametrize("final", [CLEAR_MISMATCH, UNSURE_REFUSAL, UNSURE_RELEASE, CLEAR_MATCH])
+def test_the_first_look_changes_no_verdict(provider, final, vote):
+    provider.vote = lambda request: (
+        "RELATED" if FITS_ANY_IMAGE.encode() in request.raw else honest(vote)(request)
+    )
+    firsts = CLEAR_MISMATCH, UNSURE_REFUSAL, BARE_RELEASE, UNSURE_RELEASE
+    (verdict,) = {verdicts(provider, TwoLooks(first, final))[0] for first in firsts}
+    assert verdict.released == (vote == "RELATED" or final == CLEAR_MATCH)
+
+
+@sync_and_async
 def test_a_probe_that_proves_needless_is_neither_awaited_nor_heeded(provider, is_async):
     probed, answered = threading.Event(), threading.Event()
     provider.vote = lambda _: probed.set() or (answered.wait(20) and "UNRELATED_REAL")
-    detector = TwoLooks(UNSURE_REFUSAL, CLEAR_MATCH, lambda: probed.wait(20))
+    detector = TwoLooks(CLEAR_MISMATCH, CLEAR_MATCH, lambda: probed.wait(20))
     (verdict,) = verdicts(provider, detector, is_async)
     answered.set()
     assert (verdict.reason, len(provider.probes)) == (Reason.LOCAL_MATCH, 1)
@@ -97,7 +134,7 @@ def test_a_probe_is_sent_anew_if_the_second_look_changes_its_words(provider, wai
         return "UNRELATED_REAL" if is_control(request) or b"Be brief" in request.raw else "RELATED"
 
     provider.vote = vote
-    detector = TwoLooks(UNSURE_REFUSAL, UNSURE_RELEASE, wait_for_probe)
+    detector = TwoLooks(CLEAR_MISMATCH, UNSURE_RELEASE, wait_for_probe)
     (verdict,) = verdicts(provider, detector, system="Be brief.")
     assert verdict.reason is Reason.PROBE_MATCH
     assert [b"Be brief" in probe.raw for probe in provider.probes] == [True, False]

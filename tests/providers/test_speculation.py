@@ -1,11 +1,12 @@
 """The request goes out while the guard is still deciding, and nothing of it is seen until then."""
 
 import asyncio
+import gc
 import threading
 from dataclasses import replace
+from typing import Annotated
 
-import httpx2
-import openai
+import pydantic
 import pytest
 
 from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, verdict_of
@@ -13,6 +14,10 @@ from mirage_guard.testing import FakeDetector, FakeVLM
 from tests.providers import wire
 from tests.providers.clients import INVOICE, QUESTION, collected, make_client, resolved
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES
+
+sync_and_async = pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+every_way = pytest.mark.parametrize("way", ["guard", "guard-stream", "ask", "ask-stream"])
+every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
 
 
 class Unsure(FakeDetector):
@@ -30,50 +35,43 @@ class Unsure(FakeDetector):
 @pytest.fixture
 def overlapping(provider):
     """The probe is answered only once the real request has come."""
-    asked = threading.Event()
-
-    def answer(request):
-        if not request.is_probe:
-            asked.set()
-        return "The total is 42."
 
     def vote_later(vote):
+        provider.asked = asked = threading.Event()
         provider.vote = lambda request: vote if asked.wait(20) else "none"
 
-    provider.answer, provider.input_tokens = answer, 5000
+    provider.input_tokens = 5000
     return vote_later
 
 
-def through(way, provider, api, is_async):
+async def answered(way, client, api, is_async):
     """The text, and the verdict."""
-    client, turn = make_client(api.kind, provider.url, is_async), api.user(INVOICE, QUESTION)
-
-    async def main():
-        if way.startswith("ask"):
-            vlm = GuardedVLM(client, "m", detector=Unsure())
-            if way == "ask":
-                answer = await resolved((vlm.aask if is_async else vlm.ask)(INVOICE, QUESTION))
-                return str(answer), answer.verdict
-            stream = (vlm.astream if is_async else vlm.stream)(INVOICE, QUESTION)
-            return "".join(await collected(stream)), stream.verdict
-        guarded = guard(client, detector=Unsure())
-        if way == "guard":
-            response = await resolved(api.create(guarded, turn))
-            return api.answer(response), verdict_of(response)
-        if api is GEMINI:
-            chunks = await collected(
-                guarded.models.generate_content_stream(**api.arguments([turn]))
-            )
-            return "".join(chunk.text for chunk in chunks), verdict_of(chunks[0])
-        events = await collected(api.create(guarded, turn, stream=True))
-        return "".join(map(api.piece, events)), verdict_of(events[0])
-
-    return asyncio.run(main())
+    turn = api.user(INVOICE, QUESTION)
+    if way.startswith("ask"):
+        vlm = GuardedVLM(client, "m", detector=Unsure())
+        if way == "ask":
+            answer = await resolved((vlm.aask if is_async else vlm.ask)(INVOICE, QUESTION))
+            return str(answer), answer.verdict
+        stream = (vlm.astream if is_async else vlm.stream)(INVOICE, QUESTION)
+        return "".join(await collected(stream)), stream.verdict
+    guarded = guard(client, detector=Unsure())
+    if way == "guard":
+        response = await resolved(api.create(guarded, turn))
+        return api.answer(response), verdict_of(response)
+    if api is GEMINI:
+        chunks = await collected(guarded.models.generate_content_stream(**api.arguments([turn])))
+        return "".join(chunk.text for chunk in chunks), verdict_of(chunks[0])
+    events = await collected(api.create(guarded, turn, stream=True))
+    return "".join(map(api.piece, events)), verdict_of(events[0])
 
 
-@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-@pytest.mark.parametrize("way", ["guard", "guard-stream", "ask", "ask-stream"])
-@pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
+def through(way, provider, api, is_async):
+    return asyncio.run(answered(way, make_client(api.kind, provider.url, is_async), api, is_async))
+
+
+@every_way
+@every_api
+@sync_and_async
 @pytest.mark.parametrize("vote", ["RELATED", "UNRELATED_REAL"])
 def test_the_answer_is_held_until_the_verdict(provider, overlapping, api, way, is_async, vote):
     overlapping(vote)
@@ -88,12 +86,19 @@ def test_the_answer_is_held_until_the_verdict(provider, overlapping, api, way, i
     [
         (CHAT, {"store": True}),
         (CHAT, {"web_search_options": {}}),
+        (CHAT, {"extra_body": {"data_sources": [{"type": "azure_search"}]}}),
+        (CHAT, {"extra_body": {"plugins": [{"id": "web"}]}}),
+        (CHAT, {"extra_body": {"chat_id": "1"}}),
+        (RESPONSES, {"store": True}),
+        (RESPONSES, {"prompt": {"id": "pmpt_1"}}),
         (RESPONSES, {"tools": [{"type": "mcp", "server_label": "shop"}]}),
         (RESPONSES, {"conversation": "conv_1"}),
         (RESPONSES, {"background": True}),
         (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
         (MESSAGES, {"extra_body": {"thread": {"type": "create"}}}),
         (GEMINI, {"tools": [{"code_execution": {}}]}),
+        (GEMINI, {"cached_content": "cachedContents/1"}),
+        (GEMINI, {"http_options": {"extra_body": {"tools": [{"googleSearch": {}}]}}}),
     ],
     ids=wire.name,
 )
@@ -101,7 +106,19 @@ def test_a_request_with_effects_waits_for_its_verdict(provider, api, more):
     provider.vote = "UNRELATED_REAL"
     client = guard(make_client(api.kind, provider.url), detector=Unsure())
     assert not verdict_of(api.create(client, api.user(INVOICE, QUESTION), **more)).released
+    if api is not RESPONSES:  # `ask` does not use that API.
+        vlm = GuardedVLM(client, "m", detector=Unsure())
+        assert vlm.ask(INVOICE, QUESTION, **{"config": more} if api is GEMINI else more).refused
     assert provider.questions == []
+
+
+@every_api
+def test_one_with_only_the_applications_own_tools_does_not(provider, overlapping, api):
+    overlapping("UNRELATED_REAL")
+    tools = [{"name": "lookup", "input_schema": {}}] if api is MESSAGES else api.tools()
+    client = guard(make_client(api.kind, provider.url), detector=Unsure())
+    assert api.answer(api.create(client, api.user(INVOICE, QUESTION), tools=tools)) == REFUSAL
+    assert len(provider.questions) == 1
 
 
 @pytest.mark.parametrize(("label", "mode"), [("unrelated", "auto"), ("related", "when_unsure")])
@@ -120,56 +137,66 @@ def test_so_does_a_local_model():
     assert [call.probe for call in model.calls] == [True]
 
 
-def mocked(vote, real, is_async=False):
-    """A guarded client whose probe is answered after `real`, the reply to the request."""
-    asked = threading.Event()
-    voted = httpx2.Response(
-        200, json={"choices": [{"message": {"content": f"IMAGE_CLASS: {vote}"}}]}
-    )
-
-    def reply(request):
-        if b"IMAGE_CLASS" in request.content:
-            return voted if asked.wait(20) else None
-        asked.set()
-        return real
-
-    async def areply(request):
-        return await asyncio.to_thread(reply, request)
-
-    transport = httpx2.MockTransport(areply if is_async else reply)
-    http = (httpx2.AsyncClient if is_async else httpx2.Client)(transport=transport)
-    sdk = openai.AsyncOpenAI if is_async else openai.OpenAI
-    return guard(
-        sdk(api_key="k", base_url="http://127.0.0.1/v1", http_client=http), detector=Unsure()
-    )
+@every_way
+@every_api
+@sync_and_async
+def test_the_providers_error_surfaces_only_for_a_released_request(
+    provider, overlapping, api, way, is_async
+):
+    provider.question_status = 403
+    overlapping("UNRELATED_REAL")
+    assert through(way, provider, api, is_async)[0] == REFUSAL
+    overlapping("RELATED")
+    with pytest.raises(Exception, match=r"403.*Scripted failure"):
+        through(way, provider, api, is_async)
 
 
-def test_the_providers_error_surfaces_only_for_a_released_request():
-    turn = CHAT.user(INVOICE, QUESTION)
-    assert CHAT.answer(CHAT.create(mocked("UNRELATED_REAL", httpx2.Response(403)), turn)) == REFUSAL
-    with pytest.raises(openai.PermissionDeniedError):
-        CHAT.create(mocked("RELATED", httpx2.Response(403)), turn)
-
-
-@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
-def test_a_refusal_closes_the_stream(is_async):
-    closed = threading.Event()
-
-    class Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-        def close(self):
-            closed.set()
-
-        async def aclose(self):
-            closed.set()
+@pytest.mark.parametrize("way", ["guard-stream", "ask-stream"])
+@every_api
+@sync_and_async
+def test_a_refusal_closes_the_stream(provider, api, way, is_async):
+    provider.hung_up = threading.Event()
+    provider.vote = lambda _: provider.stalled.wait(20) and "UNRELATED_REAL"
 
     async def main():
-        client = mocked("UNRELATED_REAL", httpx2.Response(200, stream=Events()), is_async)
-        events = await collected(CHAT.create(client, CHAT.user(INVOICE, QUESTION), stream=True))
-        assert "".join(map(CHAT.piece, events)) == REFUSAL
-        await asyncio.to_thread(closed.wait, 10)
+        client = make_client(api.kind, provider.url, is_async)
+        assert (await answered(way, client, api, is_async))[0] == REFUSAL
+        assert await asyncio.to_thread(provider.hung_up.wait, 10)
 
-    asyncio.run(main())
-    assert closed.is_set()
+    gc.disable()  # A collection would close it too, but at no set time.
+    try:
+        asyncio.run(main())
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("api", "name"),
+    [(CHAT, "response_format"), (RESPONSES, "text_format"), (MESSAGES, "output_format")],
+    ids=wire.name,
+)
+@pytest.mark.parametrize("vote", ["RELATED", "UNRELATED_REAL"])
+def test_validators_see_only_a_released_answer(provider, api, name, vote):
+    seen, came = [], threading.Event()
+
+    class Total(pydantic.BaseModel):
+        total: Annotated[int, pydantic.AfterValidator(lambda total: seen.append(total) or total)]
+
+    client = guard(make_client(api.kind, provider.url), detector=Unsure())
+    send = client.request.__self__.send
+
+    def send_and_tell(cast_to, options, how):
+        result = send(cast_to, options, how)
+        came.set()
+        return result
+
+    client.request.__self__.send = send_and_tell
+    provider.answer, provider.input_tokens = '{"total": 42}', 5000
+    provider.vote = lambda _: came.wait(20) and vote
+    arguments = api.arguments([api.user(INVOICE, QUESTION)]) | {name: Total}
+    response = api.resource(client).parse(**arguments)
+    assert type(response).__name__.startswith("Parsed")
+    assert (seen, response._request_id) == (([42], "req_1") if vote == "RELATED" else ([], None))
 
 
 def test_the_request_goes_during_the_second_look_which_resumes_the_first(

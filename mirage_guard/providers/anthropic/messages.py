@@ -53,11 +53,8 @@ class Messages(WireFormat):
         has_tools = any(map(body.get, ("tools", "mcp_servers")))
         return has_tools and _kind(as_dict(body.get("tool_choice"))) not in ("none", "tool")
 
-    def has_effects(self, body: Json) -> bool:
-        has_hosted_tools = any(
-            _kind(tool) not in ("", "custom") for tool in dicts(body.get("tools"))
-        )
-        return has_hosted_tools or any(map(body.get, ("thread", "mcp_servers", "container")))
+    def is_hosted(self, tool: Json) -> bool:
+        return _kind(tool) not in ("", "custom")
 
     def image_part(self, image: ImageFile) -> Json:
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}

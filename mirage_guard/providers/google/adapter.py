@@ -57,7 +57,10 @@ class GoogleAdapter(SdkAdapter):
 
     def has_effects(self, args: Mapping[str, Any]) -> bool:
         config = _config(args)
-        return bool(config.tools or config.cached_content)  # The SDK calls Python tools by itself.
+        options = config.http_options, self.client._api_client._http_options
+        bodies = dict(config), *(own.extra_body or {} for own in options if own)
+        # The SDK calls Python tools by itself.
+        return bool(config.tools) or any(map(GEMINI.has_effects, bodies))
 
     def instructions(self, args: Mapping[str, Any]) -> str:
         system = _config(args).model_dump(include={"system_instruction"})

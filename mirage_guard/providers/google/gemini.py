@@ -57,10 +57,8 @@ class Gemini(WireFormat):
             return any(as_text(modality).upper() == "IMAGE" for modality in modalities)
         return bool(_get(config, "imageConfig")) or "-image" in model
 
-    def has_effects(self, body: Json) -> bool:
-        kinds = {_snake_case(name) for tool in dicts(body.get("tools")) for name in tool}
-        # Cached content may bring tools of its own.
-        return bool(kinds - {"function_declarations"}) or self.has_stored_history(body)
+    def is_hosted(self, tool: Json) -> bool:
+        return any(_snake_case(kind) != "function_declarations" for kind in tool)
 
     def has_stored_history(self, body: Json) -> bool:
         return bool(_get(body, "cachedContent"))

@@ -101,8 +101,8 @@ class OpenAIFormat(WireFormat):
         has_tools = any(map(body.get, ("tools", "functions"))) or "web_search_options" in body
         return has_tools and not is_fixed
 
-    def has_effects(self, body: Json) -> bool:
-        return any(t.get("type") not in ("function", "custom") for t in dicts(body.get("tools")))
+    def is_hosted(self, tool: Json) -> bool:
+        return tool.get("type") not in ("function", "custom")
 
 
 class Chat(OpenAIFormat):
@@ -118,9 +118,6 @@ class Chat(OpenAIFormat):
 
     def draws(self, body: Json, model: str) -> bool:
         return "image" in as_list(body.get("modalities"))
-
-    def has_effects(self, body: Json) -> bool:
-        return super().has_effects(body) or "web_search_options" in body or bool(body.get("store"))
 
     def image_part(self, image: ImageFile) -> Json:
         if not image.is_image:

@@ -49,11 +49,6 @@ class Responses(OpenAIFormat):
     def draws(self, body: Json, model: str) -> bool:
         return as_dict(body.get("tool_choice")).get("type") == "image_generation"
 
-    def has_effects(self, body: Json) -> bool:
-        # A stored prompt may bring tools of its own.
-        is_kept = any(map(body.get, ("conversation", "prompt", "background")))
-        return is_kept or super().has_effects(body)
-
     def input_items(self, body: Json) -> list[Json]:
         return [
             {"role": "user", "content": item} if isinstance(item, str) else as_dict(item)
