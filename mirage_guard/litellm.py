@@ -13,7 +13,7 @@ from mirage_guard.concurrency import flow
 from mirage_guard.detector.detector import Detector
 from mirage_guard.errors import LimitError, UnguardableError, require
 from mirage_guard.gate.probe import Probe
-from mirage_guard.gate.settings import Config, Settings
+from mirage_guard.gate.settings import Config, Settings, flag
 from mirage_guard.providers import carrier
 from mirage_guard.providers.anthropic.messages import MESSAGES
 from mirage_guard.providers.google.gemini import GEMINI
@@ -58,7 +58,7 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
         settings = {name: params.pop(name) for name in Settings.__annotations__ if name in params}
         if local := {name: params.pop(name) for name in _DETECTOR_SETTINGS if name in params}:
             settings["detector"] = Detector(**local)
-        self.refuses_as_error = settings.pop("raise_on_refusal", False)
+        self.refuses_as_error = flag("raise_on_refusal", settings.pop("raise_on_refusal", False))
         self.interceptor = Interceptor(Config(**settings), require_image)
         # Released requests with an image, by call id, until their answer comes.
         self._sent: TTLCache[str, tuple[_Call, Verdict]] = TTLCache(1024, 600)

@@ -13,7 +13,7 @@ from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Reply, 
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.detector.question import Question
-from mirage_guard.errors import LimitError, UsageError
+from mirage_guard.errors import ArgumentTypeError, LimitError, UsageError
 from mirage_guard.gate.delivery import bytes_in
 from mirage_guard.gate.gate import Gate
 from mirage_guard.gate.probe import Probe
@@ -44,6 +44,8 @@ class GuardedVLM:
     """Wraps a provider's client, a transformers pipeline, a function or an `Adapter`."""
 
     def __init__(self, client: object, model: str | None = None, **settings: Unpack[Settings]):
+        if not isinstance(model, str | None):
+            raise ArgumentTypeError(f"model must be a model's name, not {type(model).__name__}.")
         self.adapter = adapter_for(client)
         self.model = model
         self._gate = Gate(Config(**settings))
@@ -194,10 +196,8 @@ class GuardedVLM:
         self, sources: Sequence[Any], request: Request, verdict: Verdict | None
     ) -> tuple[ImageFile, ...]:
         """What the provider is sent. Inline, that is needed before there is a `verdict`."""
-        limits, is_watching = (
-            self.adapter.limits,
-            not self._gate.config.enforces(Reason.GUARD_FAILED),
-        )
+        limits = self.adapter.limits
+        is_watching = not self._gate.config.enforces(Reason.GUARD_FAILED)
         if verdict and verdict.reason in _NOT_READ:  # It goes only because that is not enforced.
             return tuple(export_as_given(sources, limits))
         pictures = []

@@ -1,21 +1,19 @@
 """A loopback server that speaks OpenAI's, Anthropic's and Google's APIs, and records requests.
 
-    with FakeProvider() as provider:
-        os.environ.update(provider.environment)    # or pass provider.url as a base URL
-        provider.answer = "42"
-
-Its replies are written out here, not built by `mirage_guard.providers`, which they test.
+with FakeProvider() as provider:
+    os.environ.update(provider.environment)    # or pass provider.url as a base URL
+    provider.answer = "42"
 """
 
 import base64
 import json
 import re
-import struct
 import threading
-import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from select import select
+
+from tests.fake_replies import ROUTES, aws_frame, sse_frame, words
 
 _INPUT_COUNT = re.compile(r'("(?:prompt_tokens|input_tokens|promptTokenCount)": )11')
 
@@ -128,7 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
             provider.asked.set()
         if isinstance(scripted, int):
             return self._send_error(scripted)
-        write = next((write for route, write in _ROUTES if re.search(route, self.path)), None)
+        write = next((write for route, write in ROUTES if re.search(route, self.path)), None)
         if write is None:
             return self._send_json(scripted or {})
         vote, text, tokens = (
@@ -180,18 +178,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", kind)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        frames = [_aws_frame(event) if is_aws else _sse_frame(event) for event in events]
+        frames = [aws_frame(event) if is_aws else sse_frame(event) for event in events]
         if "/chat/completions" in self.path:
             frames.append(b"data: [DONE]\n\n")
-        first_word = json.dumps(_words(str(provider.answer))[0])
+        first_word = json.dumps(words(str(provider.answer))[0])
         for number, frame in enumerate(frames):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(frame), frame))
             if first_word in json.dumps(events[number : number + 1]):
                 if hung_up := provider.hung_up:
                     provider.stalled.set()
-                    with suppress(ConnectionError):
-                        self.connection.recv(1)
-                    hung_up.set()
+                    if select([self.connection], [], [], 10)[0]:
+                        hung_up.set()
                 if provider.drops_streams or hung_up:
                     self.close_connection = True
                     return
@@ -199,107 +196,3 @@ class _Handler(BaseHTTPRequestHandler):
                     self.close_connection = True
                     return
         self.wfile.write(b"0\r\n\r\n")
-
-
-def _sse_frame(event):
-    name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n".encode()
-
-
-def _aws_frame(event):
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
-    headers = b"".join(
-        bytes([len(name)]) + name + b"\x07" + struct.pack(">H", len(value)) + value
-        for name, value in ((b":message-type", b"event"), (b":event-type", b"chunk"))
-    )
-    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
-    return frame + struct.pack(">I", zlib.crc32(frame))
-
-
-def _words(text):
-    return re.findall(r"\s*\S+", text) or [""]
-
-
-def _chat(text, model):
-    head = {"id": "chatcmpl-1", "created": 1, "model": model}
-    choice = {"index": 0, "finish_reason": "stop"}
-    response = head | {
-        "object": "chat.completion",
-        "choices": [choice | {"message": {"role": "assistant", "content": text}}],
-        "usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18},
-    }
-    deltas = [{"role": "assistant"}, *({"content": word} for word in _words(text))]
-    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-    choices.append(choice | {"delta": {}})
-    return response, [head | {"object": "chat.completion.chunk", "choices": [c]} for c in choices]
-
-
-def _responses(text, model):
-    part = {"type": "output_text", "text": text, "annotations": []}
-    item = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed"}
-    response = {
-        "id": "resp_1",
-        "object": "response",
-        "created_at": 1,
-        "model": model,
-        "status": "completed",
-        "output": [item | {"content": [part]}],
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-        "usage": {
-            "input_tokens": 11,
-            "input_tokens_details": {"cached_tokens": 0},
-            "output_tokens": 7,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": 18,
-        },
-    }
-    where = {"item_id": "msg_1", "output_index": 0, "content_index": 0, "logprobs": []}
-    events = [
-        {"type": "response.created", "response": response | {"output": []}},
-        {"type": "response.output_item.added", "output_index": 0, "item": item | {"content": []}},
-        {"type": "response.content_part.added", **where, "part": part | {"text": ""}},
-        *({"type": "response.output_text.delta", **where, "delta": w} for w in _words(text)),
-        {"type": "response.output_text.done", **where, "text": text},
-        {"type": "response.completed", "response": response},
-    ]
-    return response, [event | {"sequence_number": n} for n, event in enumerate(events)]
-
-
-def _messages(text, model):
-    usage = {"input_tokens": 11, "output_tokens": 7}
-    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "usage": usage}
-    block = {"type": "text", "text": text}
-    return head | {"content": [block], "stop_reason": "end_turn"}, [
-        {"type": "message_start", "message": head | {"content": []}},
-        {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
-        *(
-            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": w}}
-            for w in _words(text)
-        ),
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage},
-        {"type": "message_stop"},
-    ]
-
-
-def _gemini(text, model):
-    def response(piece, **ending):
-        return {
-            "candidates": [{"content": {"role": "model", "parts": [{"text": piece}]}, **ending}],
-            "usageMetadata": {"promptTokenCount": 11, "candidatesTokenCount": 7},
-        }
-
-    *words, last = _words(text)
-    events = [*map(response, words), response(last, finishReason="STOP")]
-    return response(text, finishReason="STOP"), events
-
-
-_ROUTES = (
-    (r"/chat/completions(\?|$)", _chat),
-    (r"/responses(\?|$)", _responses),
-    (r"/v1/messages(\?|$)|/invoke|[rR]awPredict", _messages),
-    (r":(streamG|g)enerateContent", _gemini),
-)

@@ -61,7 +61,7 @@ class Config:
         self.detector = detector or DEFAULT_DETECTOR
         self.self_assessment, self.probe_model = self_assessment, probe_model
         self.expect = Question.of("", expect=expect).expect
-        self.refusal, self.raise_on_refusal = refusal, raise_on_refusal
+        self.refusal, self.raise_on_refusal = refusal, flag("raise_on_refusal", raise_on_refusal)
         self.enforced = _reasons(enforce)
         self.on_verdict = on_verdict
         self.record = None if record is None else recording.prepare_folder(record)
@@ -77,6 +77,13 @@ class Config:
         if not isinstance(text, str):
             raise ArgumentTypeError(f"refusal must return a str, not {type(text).__name__}.")
         return text
+
+
+def flag(name: str, value: object) -> bool:
+    """A misplaced argument, or "false" from a settings file, would otherwise count as true."""
+    if value not in (True, False, None):
+        raise ArgumentTypeError(f"{name} must be True or False, not {type(value).__name__}.")
+    return bool(value)
 
 
 def _reasons(enforce: bool | Collection[Reason | str]) -> frozenset[Reason]:

@@ -66,6 +66,7 @@ class Adapter(ABC):
         try:
             while (piece := await asyncio.wrap_future(thread.submit(read))) is not None:
                 yield piece
+                await asyncio.sleep(0)  # A cancellation comes here, before a read holds the thread.
         finally:
             thread.submit(context.run, pieces.close)
             thread.shutdown(wait=False)

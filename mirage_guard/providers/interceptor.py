@@ -22,7 +22,7 @@ from mirage_guard.gate.delivery import note_count
 from mirage_guard.gate.gate import Gate
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.request import Request
-from mirage_guard.gate.settings import Config
+from mirage_guard.gate.settings import Config, flag
 from mirage_guard.images import ImageFile, Unseen
 from mirage_guard.providers import held, notes
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_text
@@ -86,7 +86,8 @@ class Interceptor:
             raise UsageError(
                 'self_assessment="inline" rewrites the prompt, so only GuardedVLM.ask takes it.'
             )
-        self.config, self.gate, self.require_image = config, Gate(config), require_image
+        self.config, self.gate = config, Gate(config)
+        self.require_image = flag("require_image", require_image)
         # Each step of a tool loop repeats the user's turn, and should not pay for a new probe.
         self._votes: LRUCache[bytes, str] = LRUCache(1024)
         self._refused: LRUCache[int, bool] = LRUCache(16384)

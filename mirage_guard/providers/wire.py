@@ -85,9 +85,8 @@ class WireFormat(ABC):
     def has_effects(self, body: Json) -> bool:
         """Whether the provider may run a tool of its own for this request, or add to a history."""
         names = (name for name, value in body.items() if value or value == {})
-        return any(map(_EFFECTS.search, names)) or any(
-            map(self.is_hosted, dicts(body.get("tools")))
-        )
+        tools = dicts(body.get("tools") or None)  # A generator reads as one empty tool.
+        return any(map(_EFFECTS.search, names)) or any(not t or self.is_hosted(t) for t in tools)
 
     def delta(self, event: Json) -> str:
         """The text that one event of a stream adds to the answer."""

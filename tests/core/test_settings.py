@@ -29,11 +29,13 @@ async def coroutine(verdict):
         {"enforce": {"blank"}},
         {"enforce": None},
         {"expect": 5},
+        {"raise_on_refusal": "false"},
+        {"model": FakeDetector()},
         {"record": True},
         {"record": __file__},
         {"self_assessment": "sometimes"},
     ],
-    ids=str,
+    ids=lambda settings: next(iter(settings)),
 )
 def test_a_bad_setting_fails_when_the_guard_is_made(settings):
     with pytest.raises(MirageGuardError, match=next(iter(settings))):

@@ -231,3 +231,8 @@ def test_any_body_gets_a_verdict_and_is_refused_exactly_if_that_says_so(body, re
     for format in (chat.CHAT, responses.RESPONSES, messages.MESSAGES, gemini.GEMINI):
         verdict, result = flow.run(interceptor.handle(Unsent(format, body)))
         assert (result == "sent") == verdict.released
+
+
+def test_a_detector_without_its_keyword_is_an_error(provider):
+    with pytest.raises(TypeError, match="require_image must be True or False, not FakeDetector"):
+        guard(make_client("openai", provider.url), FakeDetector())

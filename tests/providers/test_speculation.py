@@ -131,6 +131,13 @@ def test_so_does_one_that_leans_to_refuse_or_must_not_leave(provider, label, mod
     assert provider.questions == []
 
 
+def test_so_does_one_whose_tools_can_be_read_only_once(provider):
+    provider.vote, tools = "UNRELATED_REAL", iter([{"type": "web_search_20250305"}])
+    vlm = GuardedVLM(make_client("anthropic", provider.url), detector=Unsure())
+    assert vlm.ask(INVOICE, QUESTION, tools=tools).refused
+    assert (provider.questions, len(list(tools))) == ([], 1)
+
+
 def test_so_does_a_local_model():
     model = FakeVLM(vote="unrelated")
     assert GuardedVLM(model, detector=Unsure()).ask(INVOICE, QUESTION).refused
@@ -151,15 +158,20 @@ def test_the_providers_error_surfaces_only_for_a_released_request(
         through(way, provider, api, is_async)
 
 
-@pytest.mark.parametrize("way", ["guard-stream", "ask-stream"])
+@pytest.mark.parametrize(
+    ("way", "is_async", "has_async_client"),
+    [
+        *((way, both, both) for way in ("guard-stream", "ask-stream") for both in (False, True)),
+        ("ask-stream", True, False),
+    ],
+)
 @every_api
-@sync_and_async
-def test_a_refusal_closes_the_stream(provider, api, way, is_async):
+def test_a_refusal_closes_the_stream(provider, api, way, is_async, has_async_client):
     provider.hung_up = threading.Event()
     provider.vote = lambda _: provider.stalled.wait(20) and "UNRELATED_REAL"
 
     async def main():
-        client = make_client(api.kind, provider.url, is_async)
+        client = make_client(api.kind, provider.url, has_async_client)
         assert (await answered(way, client, api, is_async))[0] == REFUSAL
         assert await asyncio.to_thread(provider.hung_up.wait, 10)
 
