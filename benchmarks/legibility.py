@@ -13,7 +13,12 @@ from PIL import Image
 from benchmarks.held_out_ruins import EARLIER, LATER
 from benchmarks.ruins import MILD, VALIDATION, Ruin, compressed
 from mirage_guard import Detector, GuardedVLM
-from mirage_guard.detector.legibility import Illegibility, illegibility, measure_legibility
+from mirage_guard.detector.legibility import (
+    Illegibility,
+    confirm_damage,
+    illegibility,
+    measure_legibility,
+)
 from mirage_guard.detector.question import Question
 from mirage_guard.images import open_images
 from mirage_guard.testing import FakeVLM
@@ -41,7 +46,9 @@ def read_cases(corpus: Path) -> dict[str, list[Case]]:
 
 
 def level(image: Path | Image.Image, question: str) -> Illegibility:
-    return illegibility(measure_legibility(open_images(image)[0].frame(0)), question, question)
+    (picture,) = open_images(image)
+    measured = confirm_damage(measure_legibility(picture.frame(0)), picture, 0)
+    return illegibility(measured, question, question)
 
 
 def ordinary(cases: dict[str, list[Case]], detector: Detector) -> None:

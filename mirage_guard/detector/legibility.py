@@ -7,7 +7,7 @@ for the probe to settle. How much detail is enough depends on the request.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -16,6 +16,8 @@ from PIL import Image
 
 from mirage_guard.detector.keywords import mentions
 from mirage_guard.detector.print_damage import print_damage
+from mirage_guard.images import Picture
+from mirage_guard.images.render import ANALYSIS_SIDE
 
 Levels = NDArray[np.int16]
 
@@ -103,6 +105,14 @@ def measure_legibility(frame: Image.Image) -> Legibility:
     )
 
 
+def confirm_damage(measured: Legibility, picture: Picture, number: int) -> Legibility:
+    """Our own halving ruins small print, so damage counts only if twice the pixels show it too."""
+    if measured.damage <= 0:
+        return measured
+    larger = np.asarray(picture.reduced(number, 2 * ANALYSIS_SIDE).convert("L"))
+    return replace(measured, damage=min(measured.damage, print_damage(larger)))
+
+
 def illegibility(
     frame: Legibility, subject: str, prompt: str, *, is_soft_by_nature: bool = False
 ) -> Illegibility:
@@ -138,15 +148,15 @@ def _is_doubtful(frame: Legibility, asks_to_read: bool) -> bool:
         is_soft = frame.sharpness < (0.12 if frame.is_paper else 0.025) and not (
             is_bold or is_dense
         )
-    is_damaged = frame.damage > (-1 if asks_to_read else 0 if frame.is_paper else 3)
-    # Whatever smears print spreads its ink. So does fading, but that keeps the letters' shapes.
-    is_pale = frame.is_paper and frame.edges < 0.36 * frame.lightest and frame.damage > -3
+    is_damaged = frame.damage > (0 if asks_to_read else 1 if frame.is_paper else 3)
+    is_intact = frame.damage < -3  # Print may be small or faded, and still keep its shapes.
+    # Whatever smears print spreads its ink, which no longer stands out from the paper.
+    is_pale = frame.is_paper and frame.edges < 0.36 * frame.lightest
     is_sparse_print = frame.is_paper and frame.strokes > _FULL_INK / 2
     return (
-        is_small
-        or is_soft
-        or is_pale
+        is_soft
         or is_damaged
+        or ((is_small or is_pale) and not is_intact)
         or (frame.coverage < 0.17 and not is_sparse_print and frame.texture < 0.06)
         or max(frame.contrast, frame.strokes) < 4 * _VISIBLE
         or frame.noise > 0.2 * frame.contrast

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from PIL import Image
 
 from mirage_guard.concurrency.cache import BatchCache
 from mirage_guard.concurrency.process import Caller
 from mirage_guard.detector.blank import Blankness, measure_blankness
-from mirage_guard.detector.legibility import Legibility, measure_legibility
+from mirage_guard.detector.legibility import Legibility, confirm_damage, measure_legibility
 from mirage_guard.detector.pages import PageRanking, rank_pages
 from mirage_guard.images import Loaded, Picture
 from mirage_guard.images.pdf import PdfReader
@@ -93,7 +94,7 @@ class Screen:
     def _measure(self, picture: Picture, numbers: Sequence[int]) -> dict[int, _Measures]:
         found = self._measured.fill(
             {(picture.key, number): number for number in numbers},
-            lambda new: [*map(_measures, picture.each_frame(new))],
+            lambda new: [*map(partial(_measures, picture), new, picture.each_frame(new))],
         )
         return {number: found[picture.key, number] for number in numbers}
 
@@ -112,7 +113,9 @@ def image_results(
     return tuple(ImageResult(frame.index, frame.number, *result(frame)) for frame in frames)
 
 
-def _measures(frame: Image.Image) -> _Measures:
+def _measures(picture: Picture, number: int, frame: Image.Image) -> _Measures:
     Caller().raise_if_gone()
     blankness = measure_blankness(frame)
-    return blankness, None if blankness.is_blank else measure_legibility(frame)
+    if blankness.is_blank:
+        return blankness, None
+    return blankness, confirm_damage(measure_legibility(frame), picture, number)

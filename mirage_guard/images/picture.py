@@ -90,10 +90,13 @@ class Picture:
 
     def thumbnail(self, frame: int = 0, side: int = THUMBNAIL_SIDE) -> ImageFile:
         """A JPEG of `frames()[frame]` without tags, up to `side` pixels long."""
-        position = self.reader.positions[frame]
+        return export.thumbnail(self.reduced(frame, side), side)
+
+    def reduced(self, frame: int, side: int) -> Image.Image:
+        """`frames()[frame]`, but halved only while its short side stays at least `side`."""
         with decoding(self.reader.kind):
-            (page,) = self.reader.render([position], side)
-            return export.thumbnail(page.image, side)
+            (page,) = self.reader.render([self.reader.positions[frame]], side)
+        return page.image
 
     def _decoded(self, positions: Sequence[int]) -> Generator[Image.Image, None, None]:
         with decoding(self.reader.kind):
