@@ -68,7 +68,7 @@ def _close(pending: Pending[Reply]) -> None:
     response = pending.result().response
     stream = getattr(response, "http_response", response)  # An SDK's raw response wraps it.
     if isinstance(stream, AsyncGenerator):
-        closed = _interrupt(stream)
+        closed: object = _interrupt(stream)
     else:
         close = getattr(stream, "aclose", None) if isinstance(pending, asyncio.Future) else None
         closed = (close or getattr(stream, "close", lambda: None))()
