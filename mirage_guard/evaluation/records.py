@@ -143,6 +143,8 @@ def read_records(
     file = file / RECORDS_FILE if file.is_dir() else file
     rows = _reviewed(read_table(file, _COLUMNS), file.name)
     labelled = any("label" in row for _, row in rows)
+    if not labelled:
+        _reject_misnamed_labels(rows, file.name)
     if split is not None:
         rows = _of_split(rows, split, file.name)
     records = _parse(rows, file, labelled=labelled)
@@ -170,6 +172,15 @@ def _reviewed(rows: list[tuple[int, Cells]], source: str) -> list[tuple[int, Cel
     if not kept:
         raise UsageError(f'No row of {source} has a "label" yet: related, unrelated or blank.')
     return [(n, {"question": ""} | row if "verdict" in row else row) for n, row in kept]
+
+
+def _reject_misnamed_labels(rows: list[tuple[int, Cells]], source: str) -> None:
+    """Without a `label` column, the file's mismatches would count as good pairs."""
+    for line, row in rows:
+        for column in sorted(row.keys() - {"question", "answer", "vote"}):
+            if word(row[column]) == Label.UNRELATED.value:
+                why = f'The column "{column}" seems to hold labels. Name it "label".'
+                raise DataError([(line, why)], source)
 
 
 def _of_split(rows: list[tuple[int, Cells]], split: str, source: str) -> list[tuple[int, Cells]]:

@@ -86,6 +86,7 @@ def test_lines_count_from_the_top_of_the_file(folder):
         (b"image,question\nimg/red.png,Red, or not?\n", "line 2: There are more cells"),
         (b'image,question\nimg/red.png,"Red?\nimg/blue.png,Blue?\n', "line 2: A quoted cell"),
         (b"image,question,label\nimg/red.png,A?,related\nimg/red.png,B?,\n", "line 3: The label"),
+        (b"image,question,Truth\nimg/red.png,A?,Unrelated\n", 'line 2: The column "truth"'),
         (b"image,question,label\nimg/red.png,A?\n", "line 2: The label is empty"),
         (b'{"image": "img/red.png", "question": "A?", "label": null}', "The label is empty"),
         (b"image,question,label\nimg/red.png,A?,related\0\n", r'label is "related\\u0000"'),
