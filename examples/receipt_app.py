@@ -8,11 +8,9 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
-from mirage_guard import GuardedVLM, Label
+from mirage_guard import GuardedVLM
 
 QUESTION = "What is the total on this receipt? Reply with the amount alone, such as 1234.50."
-NO_PICTURE = "We could not see anything in that photo. Please take it again."
-NOT_A_RECEIPT = "That does not look like a receipt. Please choose another photo."
 NO_TOTAL = "We could not read the total. Please type it in."
 
 
@@ -25,7 +23,7 @@ class Expenses:
         """Book the receipt's total, and return the message for the user."""
         answer = self.vlm.ask(photo, QUESTION)
         if answer.refused:
-            return NO_PICTURE if answer.verdict.label is Label.BLANK else NOT_A_RECEIPT
+            return answer.verdict.advice
         amount = re.fullmatch(r"\$?(\d+\.\d\d)", answer.strip())
         if amount is None:
             return NO_TOTAL

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from PIL import Image
 
-from examples.receipt_app import NO_PICTURE, NO_TOTAL, NOT_A_RECEIPT, Expenses
+from examples.receipt_app import NO_TOTAL, Expenses
 from mirage_guard.testing import FakeVLM, blank_image, force_verdict, noise_image
 
 
@@ -26,7 +26,7 @@ def test_a_photo_of_something_else_books_nothing() -> None:
     model = FakeVLM("100.00")
     app = Expenses(model)
     with force_verdict("unrelated"):
-        assert app.submit(upload(blank_image())) == NOT_A_RECEIPT
+        assert "something else" in app.submit(upload(blank_image()))
     assert not app.booked
     assert not model.calls
 
@@ -34,8 +34,10 @@ def test_a_photo_of_something_else_books_nothing() -> None:
 def test_an_empty_or_broken_upload_books_nothing() -> None:
     app = Expenses(FakeVLM("100.00"))
     # The real detector refuses these before it would load a model.
-    for photo in (upload(blank_image()), upload(noise_image()), b"", b"not an image"):
-        assert app.submit(photo) == NO_PICTURE
+    assert "is blank" in app.submit(upload(blank_image()))
+    assert "is blank" in app.submit(upload(noise_image()))
+    assert "No image" in app.submit(b"")
+    assert "can't be opened" in app.submit(b"not an image")
     assert not app.booked
 
 
