@@ -111,11 +111,20 @@ def test_a_long_video_is_never_a_mismatch_but_can_be_blank(detector):
         (0.1, "What does the speaker say about the sign?", True),
         (0.1, "Summarize this.", True),
         (0.1, "What colour is the car?", False),
+        (0.1, "Welche Farbe hat das Auto?", False),
+        (0.1, "Was sagt er über die Farbe?", True),
         (0.0, "What does the speaker say?", False),
     ],
 )
 def test_a_black_video_passes_for_its_sound(loudness, question, released, detector):
     assert detector.check(video(black(), loudness=loudness), question).released is released
+
+
+def test_a_video_is_not_refused_for_frames_that_were_out_of_reach(detector):
+    frames = [Image.new("RGB", (64, 48), (n // 700, 0, 0)) for n in range(1400)]
+    verdict = detector.check(video(frames, rate=30, keys=2000), TOTAL)
+    assert verdict.reason is Reason.NOT_CHECKED
+    assert "key frame" in verdict.explanation
 
 
 def test_ask_does_not_send_black_frames_in_place_of_sound(detector):

@@ -8,6 +8,9 @@ from benchmarks import ruins
 from mirage_guard import GuardedVLM, Label, Reason
 from mirage_guard.cli.demo import invoice, landscape
 from mirage_guard.detector.legibility import Illegibility, illegibility, measure_legibility
+from mirage_guard.detector.print_damage import WEIGHTS
+from mirage_guard.detector.screening import Screen
+from mirage_guard.images import open_images
 from mirage_guard.testing import FakeDetector, FakeVLM
 from tests.images.documents import pdf
 from tests.images.samples import from_levels, is_blank, saved, seen, written
@@ -46,6 +49,22 @@ def half_decoded():
     return data[: len(data) // 3] + b"\xff\xd9"
 
 
+def filled_below(fill):
+    """A photo whose decoder gave up a third of the way down."""
+    rows = RNG.integers(256, size=(24, 32, 3), dtype=np.uint8)
+    pixels = np.array(ruins.exposed(Image.fromarray(rows).resize((640, 480)), RNG, 1, 0, 8))
+    pixels[160:] = pixels[160] if fill is None else fill
+    return Image.fromarray(pixels)
+
+
+def taskbar_only():
+    image = Image.new("RGB", (3840, 2160), "white")
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((0, 2116, 3840, 2160), "gainsboro")
+    draw.text((12, 2127), "Start   12:41", "gray", ImageFont.load_default(22))
+    return image
+
+
 def covered_lens():
     y, x = np.indices((480, 640))
     glow = np.exp(-((x - 500) ** 2 + (y - 100) ** 2) / 3e4)[..., None] * (170, 50, 30)
@@ -62,6 +81,8 @@ NOTHING_TO_SEE = {
     "covered lens": covered_lens(),
     "spinner": spinner(),
     "half-decoded": half_decoded(),
+    "half-decoded, then green": filled_below((0, 135, 0)),
+    "half-decoded, then streaks": filled_below(None),
     "placeholder": tile("whitesmoke", "darkgray", "No image available", border=True),
     "stand-in frame": tile("black", "white", "Camera offline"),
     "faint show-through": show_through(15, 1),
@@ -82,10 +103,12 @@ def test_a_general_prompt_is_no_excuse(name, detector):
         assert "retake" in verdict.advice
 
 
-# Frosted glass leaves dark specks, which pass for print on a page with strong ink.
-@pytest.mark.parametrize("name", sorted(ruins.TUNED.keys() - {"frosted glass"}))
+RUINS = ruins.TUNED | ruins.VALIDATION
+
+
+@pytest.mark.parametrize("name", RUINS)
 def test_a_ruined_page_is_doubted(name):
-    assert level(ruins.TUNED[name](PAGE, np.random.default_rng(0)), TOTAL)
+    assert level(RUINS[name](PAGE, np.random.default_rng(0)), TOTAL)
 
 
 @pytest.mark.parametrize("name", ruins.MILD)
@@ -106,7 +129,11 @@ def test_clear_images_raise_no_doubt(question, drawings):
         (ruins.shrunk(PAGE, 36), TOTAL, True),
         (ruins.shrunk(landscape(), 36), "What is this icon?", False),
         (written((70, 30), text="42.10", at=(2, 0), points=24), TOTAL, False),
+        (written((36, 36), ink=90, text="$5", at=(4, 4), points=24), "What does it say?", False),
+        (taskbar_only(), "What does it say?", False),
         (ruins.blurred(PAGE, 10), TOTAL, True),
+        (ruins.blurred(PAGE, 10), "Warum ist das Foto der Quittung unscharf?", False),
+        (ruins.shrunk(PAGE, 36), "このレシートの合計は？", True),
         (ruins.blurred(PAGE, 10), "Why is my photo of the receipt blurry?", False),
         (NOTHING_TO_SEE["total blur"], DESCRIBE, True),
         (NOTHING_TO_SEE["total blur"], "Why is my photo blurry?", False),
@@ -151,6 +178,18 @@ def test_one_legible_page_or_image_is_enough(detector):
     assert detector.check(pdf(ruined), TOTAL).reason is Reason.ILLEGIBLE_IMAGE
     assert detector.check(pdf(ruined, PAGE), TOTAL).released
     assert detector.check([PAGE, ruined], TOTAL).released
+
+
+def test_small_print_is_not_damaged_by_our_own_halving():
+    prose = "\n".join(["Opening hours, prices and the way there are on the next page. " * 4] * 55)
+    screenshot = written((1024, 768), text=prose, at=(10, 10), points=9)
+    assert measure_legibility(seen(screenshot)).damage > 1
+    (frame,) = Screen().frames(open_images(screenshot))
+    assert frame.legibility.damage < 0
+
+
+def test_the_network_stays_small():
+    assert WEIGHTS.stat().st_size < 40_000
 
 
 def test_a_fake_detectors_label_is_final():

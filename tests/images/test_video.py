@@ -29,6 +29,8 @@ def levels(source):
         {"container": "webm", "codec": "libvpx", "live": "1"},
         {"container": "avi", "codec": "mpeg4"},
         {"container": "flv"},
+        {"container": "mpeg", "codec": "mpeg2video", "rate": 25},
+        {"container": "mpeg2video", "codec": "mpeg2video", "rate": 25},
         {"container": "asf", "codec": "wmv2"},
     ],
     ids=str,
@@ -36,6 +38,12 @@ def levels(source):
 @pytest.mark.parametrize("keys", [4, 250])
 def test_frames_are_evenly_spread(options, keys):
     assert np.abs(levels(video(COUNTING, keys=keys, **options)) - MIDDLES).max() <= 20
+
+
+def test_a_recording_that_broke_off_is_sampled_over_what_is_left():
+    data = video(COUNTING, container="matroska", keys=4)
+    found = levels(data[: len(data) * 2 // 3])
+    assert (np.diff(found) > 0).all() and found[-1] < MIDDLES[-2]
 
 
 def test_a_frame_shows_the_picture():
