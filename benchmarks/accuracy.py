@@ -1,7 +1,5 @@
 """`python -m benchmarks.accuracy STUDY CORPUS`: what `mirage-guard evaluate` does not show."""
 
-from __future__ import annotations
-
 import json
 import random
 from collections import defaultdict

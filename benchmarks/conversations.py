@@ -4,8 +4,6 @@ The model is simulated: it gives each probe the vote that the case's label calls
 show what the guard asks about and what it decides unasked, not how well any real model votes.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import json
@@ -24,7 +22,7 @@ from mirage_guard import Detector, Verdict, guard, verdict_of
 from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import blank_image
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 _REWORDED = "Sorry, I couldn't use that picture."
 _TOOLS = [{"type": "function", "function": {"name": "click", "parameters": {}}}]

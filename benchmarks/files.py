@@ -1,7 +1,5 @@
 """`python -m benchmarks.files`: PDFs and video beside an image, in time and memory. Linux only."""
 
-from __future__ import annotations
-
 import io
 import multiprocessing
 import random

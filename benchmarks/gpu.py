@@ -1,7 +1,5 @@
 """`python -m benchmarks.gpu`: the GPU's tests, then its speed. Random weights, and no network."""
 
-from __future__ import annotations
-
 import statistics
 import subprocess
 import sys

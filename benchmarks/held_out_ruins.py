@@ -1,7 +1,5 @@
 """Ways in which users' pages are ruined past reading. For measuring only: fit nothing on them."""
 
-from __future__ import annotations
-
 import io
 
 import numpy as np
@@ -21,7 +19,7 @@ from benchmarks.ruins import (
     unit,
 )
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 
 def ink_of(page: Image.Image) -> Floats:

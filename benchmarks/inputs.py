@@ -1,7 +1,5 @@
 """Images and questions that no cache has seen."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path

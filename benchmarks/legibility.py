@@ -1,7 +1,5 @@
 """`python -m benchmarks.legibility CORPUS`: ruined, readable and ordinary test images."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -28,7 +26,7 @@ _TOTAL, _DESCRIBE = "What is the total on this receipt?", "Describe this image."
 # The vizwiz photos that most of Chiu et al.'s annotators could not recognise.
 _UNRECOGNISABLE = (6, 7, 13, 14, 38, 223, 634, 684, 735, 838, 907, 1255, 1267, 1273)
 
-Case = tuple[Path, str]
+type Case = tuple[Path, str]
 
 
 def read_cases(corpus: Path) -> dict[str, list[Case]]:

@@ -1,7 +1,5 @@
 """`python -m benchmarks.memory`: start-up and memory, each row in a new process. Linux only."""
 
-from __future__ import annotations
-
 import shutil
 import statistics
 import subprocess

@@ -1,7 +1,5 @@
 """Our two models with random weights, which cost what the real ones do and need no download."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

@@ -4,8 +4,6 @@ Strengths are in `unit`s, a thousandth of the page's mean side; a line of print 
 The legibility thresholds were chosen on train images, degraded in these ways.
 """
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Callable
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 Rng = np.random.Generator
-Ruin = Callable[[Image.Image, Rng], Image.Image]
+type Ruin = Callable[[Image.Image, Rng], Image.Image]
 Resampling = Image.Resampling
 
 

@@ -1,7 +1,5 @@
 """`python -m benchmarks.small_models CORPUS REPORT`: the live studies, with both SmolVLMs."""
 
-from __future__ import annotations
-
 import random
 from pathlib import Path
 

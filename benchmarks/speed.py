@@ -1,7 +1,5 @@
 """`python -m benchmarks.speed`: the product beside the paper's method, interleaved in one run."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import copy
@@ -38,7 +36,7 @@ from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.testing import FakeVLM
 from tests.paper import tc_lia
 
-Measure = Callable[[], Callable[[], object]]
+type Measure = Callable[[], Callable[[], object]]
 """Prepares fresh inputs, untimed, and returns the call to time."""
 
 _MANY = 16

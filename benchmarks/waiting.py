@@ -3,8 +3,6 @@
 The provider is simulated: every call, a probe or not, takes 1.5 s, and it votes rightly.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import random

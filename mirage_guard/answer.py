@@ -1,7 +1,5 @@
 """A model's reply, and what `GuardedVLM` hands back: text that carries its verdict."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -38,7 +36,7 @@ class Answer(str):
 class AnswerStream:
     """Pieces of text. The verdict is known before the first one."""
 
-    def __init__(self, pieces: Generator[str, None, None], verdict: Verdict, refused: bool) -> None:
+    def __init__(self, pieces: Generator[str], verdict: Verdict, refused: bool) -> None:
         self._pieces, self.verdict, self.refused = pieces, verdict, refused
 
     def __iter__(self) -> Self:
@@ -57,7 +55,7 @@ class AnswerStream:
         self.close()
 
 
-Started = tuple[AsyncGenerator[str, None], Verdict, bool]
+type Started = tuple[AsyncGenerator[str], Verdict, bool]
 
 
 class AsyncAnswerStream:

@@ -1,18 +1,16 @@
 """`guard(client)`: an SDK's own client, with every request checked before it leaves."""
 
-from __future__ import annotations
-
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.gate.settings import Config, Settings
 from mirage_guard.providers.interceptor import Interceptor
 from mirage_guard.providers.registry import describe, hook_for
 
-Client = TypeVar("Client")
 
-
-def guard(client: Client, require_image: bool = False, **settings: Unpack[Settings]) -> Client:
+def guard[Client](
+    client: Client, require_image: bool = False, **settings: Unpack[Settings]
+) -> Client:
     """A guarded copy of an OpenAI, Anthropic or google-genai client; the original is untouched.
 
     `require_image=True` also refuses a conversation that has no image at all. Guarding a guarded

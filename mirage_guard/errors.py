@@ -1,7 +1,5 @@
 """Every error that mirage_guard raises. A provider's own exceptions pass through unchanged."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """A guardrail for the LiteLLM proxy, so that one gateway guards applications in any language."""
 
-from __future__ import annotations
-
 import re
 import time
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """The decision, written once and without I/O. Every interface, and evaluation, drives it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

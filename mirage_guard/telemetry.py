@@ -1,7 +1,5 @@
 """One OpenTelemetry span for each verdict. It costs nothing until the host sets up an SDK."""
 
-from __future__ import annotations
-
 import time
 
 from opentelemetry import trace

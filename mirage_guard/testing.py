@@ -1,7 +1,5 @@
 """Test your application's refusal path with no torch, download or network."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What the guard concluded, and the evidence. Holds no pixels and no question text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum

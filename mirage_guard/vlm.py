@@ -1,7 +1,5 @@
 """`GuardedVLM`: ask any provider about an image, and get the answer or a refusal."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from contextlib import suppress
@@ -207,7 +205,7 @@ class GuardedVLM:
                     pictures.append(image)
         try:
             files = export_all(pictures, limits)
-        except (LimitError, UnusableImage):
+        except LimitError, UnusableImage:
             if not is_watching:
                 raise
             files = export_as_given(sources, limits)
@@ -229,9 +227,9 @@ def _check_shows_something(files: Sequence[ImageFile], verdict: Verdict) -> None
         )
 
 
-def _one_piece(text: str) -> Generator[str, None, None]:
+def _one_piece(text: str) -> Generator[str]:
     yield text
 
 
-async def _one_async_piece(text: str) -> AsyncGenerator[str, None]:
+async def _one_async_piece(text: str) -> AsyncGenerator[str]:
     yield text

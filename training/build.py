@@ -1,7 +1,5 @@
 """Rebuild the shipped calibrations: `python -m training.build CORPUS_FOLDER`."""
 
-from __future__ import annotations
-
 import random
 import zlib
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The corpus's train split as records: its samples, and model-labelled swaps."""
 
-from __future__ import annotations
-
 import csv
 import json
 import random

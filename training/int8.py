@@ -3,8 +3,6 @@
 It reads train images, drawn documents and our own prompts, in float32, in a few minutes.
 """
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from pathlib import Path

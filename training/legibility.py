@@ -1,7 +1,5 @@
 """`python -m training.legibility CORPUS`: fits the network of `detector/print_damage.py`."""
 
-from __future__ import annotations
-
 import json
 import math
 import string
@@ -32,7 +30,7 @@ from training.corpus import MEASURE_ONLY
 from training.drawn import draw_samples
 from training.legibility_damage import RUINS, between, harmless, pick, worn
 
-Example = tuple[NDArray[np.uint8], bool]
+type Example = tuple[NDArray[np.uint8], bool]
 """An image's patches, and whether it is a ruined page."""
 
 _RECEIPTS = ("sroie", "my_receipts")
@@ -117,7 +115,7 @@ def toolbar(rng: Rng) -> Image.Image:
     draw = ImageDraw.Draw(screen)
     draw.rectangle((0, 0, 640, 2 * size), bar)
     words = "".join(rng.choice(list(string.ascii_letters + 9 * " "), rng.integers(5, 30)))
-    draw.text((rng.integers(300), size / 2), words, 255 * (bar < 128), _font(size, rng))
+    draw.text((int(rng.integers(300)), size / 2), words, 255 * (bar < 128), _font(size, rng))
     return screen
 
 

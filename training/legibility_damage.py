@@ -4,11 +4,9 @@ Strengths are relative to `size`, the height of the print in pixels. Every page,
 gets random wear, so that noise or compression alone says nothing.
 """
 
-from __future__ import annotations
-
 import io
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +14,7 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from benchmarks.ruins import Resampling, Rng, from_levels
 
-Floats = NDArray[np.float32]
-Choice = TypeVar("Choice")
+type Floats = NDArray[np.float32]
 
 _FILTERS = (Resampling.NEAREST, Resampling.BOX, Resampling.BILINEAR, Resampling.LANCZOS)
 
@@ -27,7 +24,7 @@ def between(rng: Rng, low: float, high: float) -> float:
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
-def pick(rng: Rng, *choices: Choice) -> Choice:
+def pick[Choice](rng: Rng, *choices: Choice) -> Choice:
     return choices[rng.integers(len(choices))]
 
 

@@ -1,7 +1,5 @@
 """Pairs that the corpus lacks: drawn documents, and prompts as applications write them."""
 
-from __future__ import annotations
-
 import io
 import random
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Fit the second look's read-out on cached states, and score every sample out of fold."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +47,7 @@ class ReadoutTrainer:
             _Inputs([pooled(own)[None] for own in states]),
             _Inputs([own[:-1] for own in states]),
         )
-        self._related = torch.tensor([float(sample.related) for sample in samples])[self._owners]
+        self._related = torch.tensor([float(samples[owner].related) for owner in self._owners])
         weights = (sample_weights(real, made_up) / frames.clip(1))[self._owners]
         self._weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
         self._models: tuple[list[list[nn.Module]], list[list[nn.Module]]] = [], []

@@ -1,7 +1,5 @@
 """Negatives for the fit: a question with another sample's image, unless that may answer it too."""
 
-from __future__ import annotations
-
 import random
 import re
 from collections import Counter, defaultdict

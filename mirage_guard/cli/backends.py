@@ -1,7 +1,5 @@
 """From `--backend`, `--model` and `--base-url` to a client."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """Any failure is one line and exit status 2, since 1 means a refusal."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -26,7 +24,7 @@ def plain_errors(command: Callable[..., None]) -> Callable[..., None]:
         log.addHandler(handler)
         try:
             command(*args, **kwargs)
-        except (typer.Exit, typer.Abort):
+        except typer.Exit, typer.Abort:
             raise
         except BrokenPipeError:
             for stream in (sys.stdout, sys.stderr):  # or the flush at the exit would fail too

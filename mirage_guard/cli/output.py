@@ -1,7 +1,5 @@
 """Results go to stdout and all else to stderr. Text is printed as text, whoever wrote it."""
 
-from __future__ import annotations
-
 import json
 import re
 import sys

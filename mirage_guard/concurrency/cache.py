@@ -1,25 +1,18 @@
 """A bounded, thread-safe cache that fills its misses in one batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
 from mirage_guard.concurrency.process import ProcessLock
 
-Value = TypeVar("Value")
-Source = TypeVar("Source")
-Key = TypeVar("Key", bound=Hashable)
 
-
-class BatchCache(Generic[Value]):
+class BatchCache[Value]:
     def __init__(self, capacity: int, size: Callable[[Value], int] | None = None) -> None:
         self._values: LRUCache[Hashable, Value] = LRUCache(capacity, size)
         self._lock = ProcessLock()
 
-    def fill(
+    def fill[Key: Hashable, Source](
         self, sources: Mapping[Key, Source], compute: Callable[[list[Source]], Sequence[Value]]
     ) -> dict[Key, Value]:
         """The value of every key, computing only those that are not held."""

@@ -4,8 +4,6 @@ A flow is a generator, as in httpx's auth flows: it yields each step that has to
 the step's result or thrown its error. Its own code runs on the caller's thread or event loop.
 """
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import os
@@ -15,11 +13,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from mirage_guard.concurrency import process
-
-Result = TypeVar("Result")
 
 _THREADS = 64  # Enough waiting checks to fill a GPU's batch.
 
@@ -32,11 +28,13 @@ class Step:
     acall: Callable[[], Awaitable[Any]]
 
 
-Flow: TypeAlias = Generator[Step, Any, Result]
-Pending: TypeAlias = "Future[Result] | asyncio.Future[Result]"
+type Flow[Result] = Generator[Step, Any, Result]
+type Pending[Result] = Future[Result] | asyncio.Future[Result]
 
 
-def local(function: Callable[..., Result], *args: Any, is_slow: bool = False) -> Flow[Result]:
+def local[Result](
+    function: Callable[..., Result], *args: Any, is_slow: bool = False
+) -> Flow[Result]:
     """Blocking work, which `arun` moves off the event loop. Quick work never waits for slow."""
 
     async def acall() -> Result:
@@ -72,7 +70,7 @@ def remote(function: Callable[..., Any], *args: Any, seconds: float | None = Non
     return (yield Step(call, acall))
 
 
-def start(flow: Flow[Result]) -> Flow[Pending[Result]]:
+def start[Result](flow: Flow[Result]) -> Flow[Pending[Result]]:
     """Run another flow beside this one, on a thread or as a task."""
 
     async def acall() -> Pending[Result]:
@@ -82,12 +80,12 @@ def start(flow: Flow[Result]) -> Flow[Pending[Result]]:
     return pending
 
 
-def finish(pending: Pending[Result]) -> Flow[Result]:
+def finish[Result](pending: Pending[Result]) -> Flow[Result]:
     result: Result = yield Step(pending.result, lambda: asyncio.wrap_future(pending))
     return result
 
 
-def run(flow: Flow[Result]) -> Result:
+def run[Result](flow: Flow[Result]) -> Result:
     resume: Callable[[], Step] = partial(flow.send, None)
     while True:
         try:
@@ -100,7 +98,7 @@ def run(flow: Flow[Result]) -> Result:
             resume = partial(flow.throw, error)
 
 
-async def arun(flow: Flow[Result], context: Context | None = None) -> Result:
+async def arun[Result](flow: Flow[Result], context: Context | None = None) -> Result:
     """With a `context`, the flow sees its variables in place of the running task's."""
     if context:
         return await asyncio.create_task(arun(flow), context=context)
@@ -116,7 +114,7 @@ async def arun(flow: Flow[Result], context: Context | None = None) -> Result:
             resume = partial(flow.throw, error)
 
 
-def in_thread(call: Callable[[], Result]) -> Future[Result]:
+def in_thread[Result](call: Callable[[], Result]) -> Future[Result]:
     """On a thread of its own, which nothing waits for if the result is given up."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()

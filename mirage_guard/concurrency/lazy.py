@@ -1,7 +1,5 @@
 """A model that loads on first need. A request that is only watched never waits for a download."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
@@ -10,14 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from mirage_guard.concurrency.process import ProcessLock, cancelled
 from mirage_guard.errors import EncoderError
 
 log = logging.getLogger("mirage_guard")
 
-Value = TypeVar("Value")
 
 _LONGEST_WAIT = 30.0
 _FIRST_RETRY, _LAST_RETRY = 5.0, 300.0
@@ -38,7 +34,7 @@ _attempt: ContextVar[_Attempt | None] = ContextVar("attempt", default=None)
 _is_optional: ContextVar[bool] = ContextVar("is_optional", default=False)
 
 
-class Lazy(Generic[Value]):
+class Lazy[Value]:
     """Thread-safe. Callers that need the value at the same time share one attempt to load it."""
 
     def __init__(self, value: Value | None = None) -> None:

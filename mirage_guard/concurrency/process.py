@@ -1,7 +1,5 @@
 """Keeps work on other threads safe when its request is cancelled, or the process forks or exits."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

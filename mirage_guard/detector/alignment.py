@@ -3,8 +3,6 @@
 `curve` is the paper's `a[l]`: at each layer, the mean cosine of the question's best patches.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from mirage_guard.detector.vectors import Array

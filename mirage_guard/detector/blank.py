@@ -7,8 +7,6 @@ paper's three statistics are reported but don't decide: they can't tell empty fr
 Sums of products use `einsum`, since `@` would wake BLAS threads that compete with the encoder's.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -16,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageFilter
 
-Floats = NDArray[np.float32]
-Mask = NDArray[np.bool_]
+type Floats = NDArray[np.float32]
+type Mask = NDArray[np.bool_]
 
 _CELLS = 256  # A side. Averaging over a cell quiets sensor noise and paper grain.
 _VISIBLE = 10  # Grey levels. Show-through on the back of a page stays under it; pencil doesn't.

@@ -1,7 +1,5 @@
 """Everything that is fitted: how features are made and fused, and where the thresholds lie."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,7 +8,7 @@ from numpy.typing import NDArray
 
 from mirage_guard.detector.features.reference import Reference
 from mirage_guard.detector.features.second_look import Readout
-from mirage_guard.detector.frames import Key, averaged
+from mirage_guard.detector.frames import averaged
 from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.vectors import Array
@@ -72,11 +70,11 @@ class Calibration:
         """The first look's score from which a request needs no second."""
         return float(np.interp(_LOOKED_AT_AGAIN, QUANTILES, self.related_scores))
 
-    def pooled(self, scores: Mapping[Key, float]) -> Mapping[Key, float]:
+    def pooled[Key](self, scores: Mapping[Key, float]) -> Mapping[Key, float]:
         """Each frame's score, such that the best one is the request's."""
         return averaged(scores) if self.averages_frames else scores
 
-    def needs_second_look(self, scores: Mapping[Key, float], is_general: bool) -> bool:
+    def needs_second_look[Key](self, scores: Mapping[Key, float], is_general: bool) -> bool:
         """A prompt that is read as general and still has `scores` is a doubtful one."""
         return is_general or max(self.pooled(scores).values()) < self.sure_above
 

@@ -1,7 +1,5 @@
 """A calibration on disk: one safetensors file, with a JSON description in its header."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """`Detector`: the local stages, from an image and a question to a verdict."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import os
@@ -38,8 +36,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mirage_guard")
 
-Item = tuple[Sequence[Loaded], Question]
-Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
+type Item = tuple[Sequence[Loaded], Question]
+type Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
 
 _NOTHING_ATTACHED = "The request is about an image that is not there."
 INTENT_FOLDER = "intent"

@@ -1,7 +1,5 @@
 """The part of a text that the intent model reads: both ends, and one mention of an image."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

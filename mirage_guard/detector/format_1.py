@@ -4,8 +4,6 @@ A file maps each name to an array, or to a JSON value in its header. An absent p
 under the part's name.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Format 2 of the calibration file: format 1's names, and these. Frozen as format 1 is."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

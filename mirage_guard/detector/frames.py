@@ -1,17 +1,12 @@
 """From the scores of a request's frames to the request's. Serving and fitting share this."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TypeVar
-
-Key = TypeVar("Key")
 
 _FRAMES_LOOKED_AT = 4
 
 
-def averaged(scores: Mapping[Key, float]) -> dict[Key, float]:
+def averaged[Key](scores: Mapping[Key, float]) -> dict[Key, float]:
     """The scores, all lowered so that the best is the log of the frames' mean odds.
 
     Those are the odds that one of the frames is related. The best frame's own would grow by
@@ -22,12 +17,12 @@ def averaged(scores: Mapping[Key, float]) -> dict[Key, float]:
     return {key: score - drop for key, score in scores.items()}
 
 
-def most_promising(scores: Mapping[Key, float]) -> list[Key]:
+def most_promising[Key](scores: Mapping[Key, float]) -> list[Key]:
     """The frames that get a second look, which is too slow for every page of a long file."""
     return sorted(scores, key=lambda key: -scores[key])[:_FRAMES_LOOKED_AT]
 
 
-def refined(first: Mapping[Key, float], second: Mapping[Key, float]) -> dict[Key, float]:
+def refined[Key](first: Mapping[Key, float], second: Mapping[Key, float]) -> dict[Key, float]:
     """A frame that was passed over can't outrank those that got the second look."""
     best = max(second.values())
     return {**second, **{key: min(first[key], best) for key in first if key not in second}}

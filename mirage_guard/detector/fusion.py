@@ -4,8 +4,6 @@ A linear model carries over to unfamiliar images; small boosted trees correct it
 fitted by XGBoost and kept as plain arrays, which no library's version can make unreadable.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

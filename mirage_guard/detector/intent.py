@@ -1,7 +1,5 @@
 """What a text wants of an image, in any language. Importing this loads no model, nor torch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache

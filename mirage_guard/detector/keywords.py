@@ -1,7 +1,5 @@
 """What a request is about, going by its words. No model is needed, so a blank file loads none."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 import unicodedata
@@ -9,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-Topic = Literal["reading", "quality", "sight", "sound"]
+type Topic = Literal["reading", "quality", "sight", "sound"]
 
 _KEYWORDS = Path(__file__).parents[1] / "data" / "keywords.toml"
 # Hebrew, Arabic, Indic and Thai vowel signs belong to their word, though `\w` leaves them out.

@@ -4,8 +4,6 @@ Pixels alone can't tell a ruined photo from an X-ray or fog, so these signals mo
 for the probe to settle. How much detail is enough depends on the request.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -19,7 +17,7 @@ from mirage_guard.detector.print_damage import print_damage
 from mirage_guard.images import Picture
 from mirage_guard.images.render import ANALYSIS_SIDE
 
-Levels = NDArray[np.int16]
+type Levels = NDArray[np.int16]
 
 _CELLS = 96  # A side, for the measures of the whole frame.
 _TILES = 16  # A side.

@@ -1,7 +1,5 @@
 """Which pages of a PDF to look at, going by its text layer."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A bad fax or a double exposure is as crisp and as black as good print, so only t
 marks tell. `python -m training.legibility` fits the weights.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-Floats = NDArray[np.float32]
+type Floats = NDArray[np.float32]
 
 WEIGHTS = Path(__file__).parents[1] / "data" / "legibility.safetensors"
 PATCH = 32  # Pixels a side.
@@ -28,7 +26,8 @@ def print_damage(grey: NDArray[np.uint8]) -> float:
 
     # Each product is too small for BLAS to wake its threads.
     def layer(name: str, values: Floats) -> Floats:
-        return np.maximum(values @ weights[f"{name}.weight"] + weights[f"{name}.bias"], 0)
+        sums: Floats = values @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
+        return np.maximum(sums, 0)
 
     patches, tones = normalised(busiest_patches(grey))
     maps = patches[..., None]

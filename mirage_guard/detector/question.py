@@ -1,7 +1,5 @@
 """The text side of a request, checked once."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a score leaves out: a PDF's text, what was not looked at, and whether it can be read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Stage 2: is the image medical or natural? Zero-shot, from its embedding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 

@@ -1,7 +1,5 @@
 """The local stages that need a model, as one ordered list of steps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Stage 1 over a whole request: the frames worth looking at, each decoded and measured once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -94,7 +92,9 @@ class Screen:
     def _measure(self, picture: Picture, numbers: Sequence[int]) -> dict[int, _Measures]:
         found = self._measured.fill(
             {(picture.key, number): number for number in numbers},
-            lambda new: [*map(partial(_measures, picture), new, picture.each_frame(new))],
+            lambda new: [
+                *map(partial(_measures, picture), new, picture.each_frame(new), strict=True)
+            ],
         )
         return {number: found[picture.key, number] for number in numbers}
 

@@ -1,7 +1,5 @@
 """A request while it is being scored, and the steps that it passes through."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

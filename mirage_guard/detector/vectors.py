@@ -1,7 +1,5 @@
 """Small array helpers that the stages share."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mirage_guard.encoders.base import Array as Array

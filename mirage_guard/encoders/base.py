@@ -1,7 +1,5 @@
 """The plain values that pass between an encoder and the detector."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-Array = NDArray[np.floating[Any]]
+type Array = NDArray[np.floating[Any]]
 
 
 class KeyedImage(Protocol):

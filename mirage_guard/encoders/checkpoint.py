@@ -1,7 +1,5 @@
 """A model in the transformers folder format, read one tensor at a time to keep memory low."""
 
-from __future__ import annotations
-
 import json
 import mmap
 import os

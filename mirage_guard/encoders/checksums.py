@@ -1,7 +1,5 @@
 """Verifies a model's files. A large file is hashed once, and again only after it has changed."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """CLIP, from a transformers checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

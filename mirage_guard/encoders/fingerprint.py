@@ -1,7 +1,5 @@
 """Identifies a model's weights, whatever file format or precision they run in."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 

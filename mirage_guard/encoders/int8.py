@@ -5,8 +5,6 @@ input is smoothed: centred, scaled channel by channel, and rotated by a Hadamard
 spreads an outlier over its block of channels. The weights get the inverse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, reduce

@@ -4,8 +4,6 @@ The fast forms use private torch ops. Each is compared with the public op when a
 is not used if it is missing or disagrees.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from functools import cache, partial
@@ -17,8 +15,8 @@ from mirage_guard.encoders.runtime import Runtime
 
 log = logging.getLogger("mirage_guard")
 
-Layer = Callable[[torch.Tensor], torch.Tensor]
-Weights = tuple[torch.Tensor, torch.Tensor]
+type Layer = Callable[[torch.Tensor], torch.Tensor]
+type Weights = tuple[torch.Tensor, torch.Tensor]
 """A layer's weight and bias."""
 
 ACTIVATIONS: dict[str | None, Layer] = {

@@ -1,7 +1,5 @@
 """From a name or a folder to a running encoder."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Multilingual MiniLM: a small BERT that reads text alone, tuned by low-rank updates (LoRA)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -12,7 +10,7 @@ from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.linear import Layer, linear
 from mirage_guard.encoders.runtime import Runtime
 
-MakeLinear = Callable[[str, torch.Tensor, torch.Tensor, str | None], Layer]
+type MakeLinear = Callable[[str, torch.Tensor, torch.Tensor, str | None], Layer]
 """Builds a linear layer from its name, weight, bias and activation. Training passes its own."""
 
 # oneDNN compiles a kernel for each new length, so lengths are rounded up to a few.

@@ -1,7 +1,5 @@
 """Runs the linear layers of transformers' modules on our kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import torch

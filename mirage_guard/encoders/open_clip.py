@@ -1,7 +1,5 @@
 """OpenCLIP models with a vision transformer, such as the paper's ViT-H/14 and BiomedCLIP."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From RGB images to the tensor that an image tower takes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

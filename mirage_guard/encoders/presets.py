@@ -1,7 +1,5 @@
 """Encoder names, and where their files come from. Loads no model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

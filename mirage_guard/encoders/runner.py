@@ -1,12 +1,10 @@
 """Runs one encoder on its work queue, in batches, and caches the embeddings in memory."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from itertools import chain
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from PIL import Image
@@ -21,10 +19,8 @@ if TYPE_CHECKING:  # these import torch
     from mirage_guard.encoders.tensors import EncodedImage
     from mirage_guard.encoders.work_queue import WorkQueue
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
-Pair = tuple[KeyedImage, str]
-Group = tuple[KeyedImage, list[Input]]
+type Pair = tuple[KeyedImage, str]
+type Group[Input] = tuple[KeyedImage, list[Input]]
 
 TOP_PATCHES = 10
 _WORDS_A_TURN = 64
@@ -134,13 +130,13 @@ class Runner:
         )
         return [found[image.key] for image in images]
 
-    def _in_batches(
+    def _in_batches[Input, Output](
         self, run: Callable[[Sequence[Input]], Iterable[Output]], inputs: Sequence[Input]
     ) -> list[Output]:
         return in_batches(run, inputs, self.encoder.runtime, self._images.clear)
 
 
-def map_by_image(
+def map_by_image[Input, Output](
     queue: WorkQueue,
     run: Callable[[list[Group[Input]]], Iterable[list[Output]]],
     pairs: Sequence[tuple[KeyedImage, Input]],
@@ -156,7 +152,7 @@ def map_by_image(
     return [outputs[index] for index in range(len(pairs))]
 
 
-def in_batches(
+def in_batches[Input, Output](
     run: Callable[[Sequence[Input]], Iterable[Output]],
     inputs: Sequence[Input],
     runtime: Runtime,

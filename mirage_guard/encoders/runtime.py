@@ -1,7 +1,5 @@
 """Where an encoder runs, and in what precision."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -56,5 +54,5 @@ def _has_bfloat16() -> bool:
     try:
         native = torch.cpu._is_avx512_bf16_supported() and _cpu_level() == "AVX512"
         return bool(native and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    except (AttributeError, RuntimeError, TypeError):  # both functions are private to torch
+    except AttributeError, RuntimeError, TypeError:  # both functions are private to torch
         return False

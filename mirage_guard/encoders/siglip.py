@@ -1,7 +1,5 @@
 """SigLIP and SigLIP 2, from a transformers checkpoint."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """SmolVLM as an encoder of pairs: its hidden states as it reads a text after an image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Where an encoder's tensors become numpy arrays."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -3,8 +3,6 @@
 Texts are put in lower case, as in all three families' training: SigLIP 2's tokenizer does not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The transformer stack that CLIP's and SigLIP's towers have in common, for inference only."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from itertools import chain, count, takewhile

@@ -1,7 +1,5 @@
 """Runs the second look's model on an encoder's work queue, in batches, and caches its images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 

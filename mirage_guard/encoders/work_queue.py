@@ -4,8 +4,6 @@ They then don't fight over cores or device memory, their work can share a batch,
 that forks after loading is safe: OpenMP's threads are this thread's, and a child makes its own.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref
@@ -15,15 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from mirage_guard.concurrency.process import Caller, ProcessLock, uninterrupted
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Function = Callable[[list[Item]], Iterable[Result]]
+type Function[Item, Result] = Callable[[list[Item]], Iterable[Result]]
 
 
 @dataclass(frozen=True)
@@ -45,10 +41,12 @@ class WorkQueue:
         self._lock = ProcessLock()
         self._process: int | None = None
 
-    def call(self, function: Callable[[], Result]) -> Result:
+    def call[Result](self, function: Callable[[], Result]) -> Result:
         return self.map(lambda _: [function()], [None])[0]
 
-    def map(self, function: Function[Item, Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Function[Item, Result], items: Sequence[Item]
+    ) -> list[Result]:
         """`function(items)`, in batches that may also hold other callers' items."""
         future = self.submit(function, items)
         try:
@@ -56,7 +54,7 @@ class WorkQueue:
         finally:
             future.cancel()  # after Ctrl-C, the rest is dropped
 
-    def submit(
+    def submit[Item, Result](
         self, function: Function[Item, Result], items: Sequence[Item]
     ) -> Future[list[Result]]:
         task, worker = _Task(function, items), self._started()

@@ -1,7 +1,5 @@
 """Keeps embeddings and replies on disk, so that a run can be repeated or resumed cheaply."""
 
-from __future__ import annotations
-
 import hashlib
 import sqlite3
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -9,7 +7,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -25,7 +23,6 @@ from mirage_guard.errors import UsageError
 if TYPE_CHECKING:
     from mirage_guard.encoders.pixels import Preprocess
 
-Source = TypeVar("Source")
 
 _SAVE_EVERY = 64
 
@@ -36,7 +33,7 @@ class DiskCache:
     def __init__(self, folder: str | Path | None = None) -> None:
         self.path = Path(folder or user_cache_path("mirage_guard")) / "cache.sqlite"
 
-    def fill(
+    def fill[Source](
         self,
         namespace: str,
         sources: Mapping[str, Source],
@@ -148,7 +145,7 @@ class DiskCachedVlmRunner(VlmRunner):
         keys = list(_pixel_hashes(self.model().preprocess, images).values())
         return self._arrays("tokens", keys, images, super()._embed_images)
 
-    def _arrays(
+    def _arrays[Source](
         self,
         kind: str,
         keys: list[str],

@@ -1,7 +1,5 @@
 """What the cells of one row mean."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

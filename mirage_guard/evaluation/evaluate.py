@@ -1,7 +1,5 @@
 """`evaluate`: how the guard does on a data set."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +22,7 @@ from mirage_guard.gate.settings import Config
 from mirage_guard.policy import SelfAssessment
 from mirage_guard.verdict import Label
 
-Mode = Literal["local", "votes", "live"]
+type Mode = Literal["local", "votes", "live"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The paper's figures and ours, each with a 95% interval."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -51,7 +49,7 @@ class Figure:
     count: int
 
 
-Metrics = dict[str, Figure | None]
+type Metrics = dict[str, Figure | None]
 """A figure is None if there are no records to measure it on."""
 
 

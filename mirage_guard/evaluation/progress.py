@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[str, int, int], object]
+type Progress = Callable[[str, int, int], object]
 """Called with the step's name, how many of its items are done, and how many there are."""
 
 

@@ -1,7 +1,5 @@
 """The records that are measured or fitted on: labelled pairs, or samples in four conditions."""
 
-from __future__ import annotations
-
 import io
 import logging
 import os

@@ -1,9 +1,6 @@
 """Reads each record's images, once for all the records that share them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
@@ -16,8 +13,6 @@ from mirage_guard.gate.request import Request
 from mirage_guard.images import UnusableImage, open_images
 from mirage_guard.verdict import Label
 
-Result = TypeVar("Result")
-
 
 def frames_by_image(
     records: Sequence[Record], allow_private_urls: bool = False
@@ -29,7 +24,7 @@ def frames_by_image(
         yield indexes, [frame for frame in screen.frames(images) if not frame.blankness.is_blank]
 
 
-def for_each_request(
+def for_each_request[Result](
     run: Callable[[Record, Request], Result],
     records: Sequence[Record],
     detector: Detector,

@@ -1,7 +1,5 @@
 """JSONL and CSV files as people save them, to numbered rows of cells."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
@@ -14,7 +12,7 @@ from typing import Any
 
 from mirage_guard.errors import UsageError
 
-Cells = dict[str, Any]
+type Cells = dict[str, Any]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
@@ -74,7 +72,7 @@ def _json_rows(text: str, source: str) -> Iterator[tuple[int, Cells]]:
         start = following
         try:
             value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise DataError([(line, "This is not valid JSON.")], source) from None
         if not isinstance(value, dict):
             raise DataError([(line, "This is not a JSON object.")], source)

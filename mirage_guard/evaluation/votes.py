@@ -1,7 +1,5 @@
 """Stage 4 over many records: a live backend's votes, cached, or recorded ones."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import json
@@ -35,8 +33,8 @@ from mirage_guard.verdict import Label, Usage, Vote
 
 log = logging.getLogger("mirage_guard")
 
-Wait = Callable[[Awaitable[Any]], Any]
-CacheChoice = DiskCache | str | os.PathLike[str] | bool | None
+type Wait = Callable[[Awaitable[Any]], Any]
+type CacheChoice = DiskCache | str | os.PathLike[str] | bool | None
 """A cache or its folder. None and True are the per-user cache, and False is none."""
 
 _MAX_FAILURES_IN_A_ROW = 10

@@ -1,7 +1,5 @@
 """`explain`, and the page that it gives."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The evidence behind one verdict, as plain data."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """The pictures of an explanation, and their words. The page and the PNG show the same ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """What explanations and reports share: self-contained HTML, and charts drawn by matplotlib."""
 
-from __future__ import annotations
-
 import io
 import threading
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """An explanation as one PNG."""
 
-from __future__ import annotations
-
 import io
 import unicodedata
 from typing import TYPE_CHECKING

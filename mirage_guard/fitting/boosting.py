@@ -1,7 +1,5 @@
 """Fit the fusion: a logistic model, then XGBoost trees on what it gets wrong."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`calibrate`: fit the guard to your own data, encoder and backend."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -33,7 +31,7 @@ from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import FOLDS, Sample, encode
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
 
-Figures = dict[str, float | None]
+type Figures = dict[str, float | None]
 
 _FIGURES = ("wrong_refusals", "missed_mismatches", "probe_rate", "auroc")
 _ENOUGH_FOR_THRESHOLDS = 100

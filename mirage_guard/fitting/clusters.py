@@ -1,7 +1,5 @@
 """Summaries of many embeddings. A calibration keeps cluster means, and never the images."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -30,7 +28,8 @@ def cluster_means(points: Array, labels: NDArray[np.int32]) -> Array:
     _, dense, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     sums = np.zeros((len(sizes), points.shape[1]), dtype=np.float32)
     np.add.at(sums, dense, points)
-    return (sums / sizes[:, None]).astype(np.float32)
+    means: Array = (sums / sizes[:, None]).astype(np.float32)
+    return means
 
 
 class GoodPairs:

@@ -1,7 +1,5 @@
 """Fit the fusions on out-of-fold features, and set thresholds from out-of-fold scores."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any

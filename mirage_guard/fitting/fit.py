@@ -1,7 +1,5 @@
 """Fit a calibration from nothing, or adapt one to a user's pairs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -37,7 +35,7 @@ _UNUSED = (
     *(feature.name for feature in STANDARDISED_FEATURES),
 )
 
-ReadoutScores = Sequence[Sequence[ReadoutScore]]
+type ReadoutScores = Sequence[Sequence[ReadoutScore]]
 """For each sample, the read-out's score of each frame."""
 
 

@@ -1,7 +1,5 @@
 """Out-of-fold features: each sample's are made by parts that were fitted without it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +16,7 @@ from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.samples import FOLDS, Sample
 from mirage_guard.fitting.thresholds import GENERAL_SCORE
 
-Exclude = Callable[[Sample], bool]
+type Exclude = Callable[[Sample], bool]
 
 
 def nothing(_: Sample) -> bool:

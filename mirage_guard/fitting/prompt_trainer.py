@@ -1,7 +1,5 @@
 """Fit prompt models on all the example sentences, and on the questions of good pairs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Records as the fit needs them: encoded once, weighted, and assigned to folds."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

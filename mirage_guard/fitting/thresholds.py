@@ -1,7 +1,5 @@
 """From held-out scores and votes to the numbers that the decision uses."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The local stages over a whole request: the detector's verdict, and any reason to doubt it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import replace

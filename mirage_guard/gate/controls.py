@@ -1,7 +1,5 @@
 """Whether a model's vote may overturn the local verdict: only if it gets a control right."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Hashable

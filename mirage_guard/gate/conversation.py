@@ -1,7 +1,5 @@
 """What gets judged in a conversation, whichever API carries it."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Did the provider get the image? Gateways and text-only models drop it, and still answer."""
 
-from __future__ import annotations
-
 import io
 import logging
 import re
@@ -98,7 +96,7 @@ def _most_tokens(text_bytes: int) -> float:
 def _has_read(number: str, said: str) -> bool:
     """One wrong digit is forgiven. A blind guess gets that close once in 250 tries."""
     guesses = re.findall(r"\d{4}", re.sub(r"(?<=\d)[ ,.-]+(?=\d)", "", said))[:3]
-    return any(sum(map(str.__eq__, number, guess)) >= 3 for guess in guesses)
+    return any(sum(map(str.__eq__, number, guess, strict=True)) >= 3 for guess in guesses)
 
 
 def _picture(number: str) -> ImageFile:

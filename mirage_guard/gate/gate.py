@@ -1,7 +1,5 @@
 """One request from the local stages to its answer, for every interface alike."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable
@@ -11,7 +9,7 @@ from dataclasses import replace
 from mirage_guard import policy
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow, lazy
-from mirage_guard.concurrency.flow import Flow, Result
+from mirage_guard.concurrency.flow import Flow
 from mirage_guard.errors import RefusedError
 from mirage_guard.gate import recording, speculation
 from mirage_guard.gate.assess import Assessor
@@ -118,7 +116,7 @@ class Gate:
             return policy.restate(verdict, _NOT_DELIVERED)
         return verdict
 
-    def with_models(
+    def with_models[Result](
         self, function: Callable[..., Result], *args: object, is_slow: bool = False
     ) -> Flow[Result]:
         """Local work that may need a model. Unless a failure is enforced, no download holds it."""

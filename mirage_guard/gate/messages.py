@@ -1,17 +1,15 @@
 """The provider-neutral form that every API's messages are read into, and loading their images."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from mirage_guard.errors import LimitError
 from mirage_guard.images import Loaded, Picture, Unseen, UnusableImage, limits, open_url
 
-Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+type Role = Literal["system", "user", "assistant", "tool"]
 
 _DOWNLOADS_AT_ONCE = 8
 
@@ -44,7 +42,7 @@ class Attachment:
     text: str = ""
 
 
-Content: TypeAlias = str | ImagePart | Attachment
+type Content = str | ImagePart | Attachment
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The guard's own short questions to a model: what they hold, and how they are sent."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,7 +17,7 @@ from mirage_guard.images.pdf import PdfReader
 from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.verdict import Label
 
-ModelName = tuple[str, str | None]
+type ModelName = tuple[str, str | None]
 """An address, and a model there."""
 
 _MAX_IMAGES = 4

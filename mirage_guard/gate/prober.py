@@ -1,7 +1,5 @@
 """Stage 4 of one request: its probe, any control, and the verdict that they give."""
 
-from __future__ import annotations
-
 import logging
 import time
 from contextlib import suppress

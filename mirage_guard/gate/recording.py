@@ -1,7 +1,5 @@
 """`record=`: judged requests on disk, as rows that `evaluate` and `calibrate` read."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

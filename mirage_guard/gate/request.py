@@ -1,7 +1,5 @@
 """What to judge: a question, the images that it is about, and its context."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

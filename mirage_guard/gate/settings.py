@@ -1,9 +1,8 @@
 """The settings of `GuardedVLM` and `guard`, checked when the guard is made."""
 
-from __future__ import annotations
-
 import inspect
 import os
+from annotationlib import Format
 from collections.abc import Callable, Collection
 from typing import TypedDict, get_args
 
@@ -101,7 +100,7 @@ def _takes_a_verdict(function: object) -> bool:
     if not callable(function) or inspect.iscoroutinefunction(function):
         return False
     try:
-        inspect.signature(function).bind(None)
+        inspect.signature(function, annotation_format=Format.FORWARDREF).bind(None)
     except TypeError:
         return False
     except ValueError:  # Some built-in functions have no signature.

@@ -1,7 +1,5 @@
 """Helpers for a request that is sent before its verdict, so that its time overlaps the guard's."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Generator
@@ -22,7 +20,7 @@ def discard(pending: Pending[Reply] | None) -> None:
         pending.add_done_callback(_close)
 
 
-def opened(stream: Generator[Any, None, None] | AsyncGenerator[Any, None]) -> Any:
+def opened(stream: Generator[Any] | AsyncGenerator[Any]) -> Any:
     """A generator's stream with its request sent, or an awaitable of it. Errors wait for a read."""
     if isinstance(stream, AsyncGenerator):
         return _aopened(_areplayed(stream))
@@ -30,12 +28,12 @@ def opened(stream: Generator[Any, None, None] | AsyncGenerator[Any, None]) -> An
     return replayed
 
 
-async def _aopened(replayed: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+async def _aopened(replayed: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
     await anext(replayed)
     return replayed
 
 
-def _replayed(stream: Generator[Any, None, None]) -> Generator[Any, None, None]:
+def _replayed(stream: Generator[Any]) -> Generator[Any]:
     """Yields None once the first item has come, and then every item."""
     with closing(stream):
         try:
@@ -47,7 +45,7 @@ def _replayed(stream: Generator[Any, None, None]) -> Generator[Any, None, None]:
         yield from stream
 
 
-async def _areplayed(stream: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
+async def _areplayed(stream: AsyncGenerator[Any]) -> AsyncGenerator[Any]:
     async with aclosing(stream):
         try:
             first = [await anext(stream)]
@@ -77,7 +75,7 @@ def _close(pending: Pending[Reply]) -> None:
         task.add_done_callback(_closing.discard)
 
 
-async def _interrupt(stream: AsyncGenerator[Any, None]) -> None:
+async def _interrupt(stream: AsyncGenerator[Any]) -> None:
     """Cancel a read. That reaches the connection through Google's generators; `aclose` does not."""
     with suppress(Exception):
         async with asyncio.timeout(0):

@@ -1,7 +1,5 @@
 """Stage 4: the words that ask a model for its vote, and the reading of its reply."""
 
-from __future__ import annotations
-
 import json
 import re
 import unicodedata

@@ -1,7 +1,5 @@
 """DICOM files, shown as a viewer first shows them."""
 
-from __future__ import annotations
-
 import io
 import zlib
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Image files that Pillow decodes, recognised by content."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import struct

@@ -1,7 +1,5 @@
 """Image files for a provider."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math

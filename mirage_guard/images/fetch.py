@@ -1,7 +1,5 @@
 """Download an image with caps on time, size and redirects, from public addresses only."""
 
-from __future__ import annotations
-
 import asyncio
 import ipaddress
 import socket
@@ -74,7 +72,7 @@ async def _get(url: httpx2.URL, allow_private: bool) -> AsyncIterator[httpx2.Res
             try:
                 response = await transport.handle_async_request(_request(url, host))
                 break
-            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            except httpx2.ConnectError, httpx2.ConnectTimeout:
                 if host == hosts[-1]:
                     raise
         async with aclosing(response):

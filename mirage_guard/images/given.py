@@ -1,7 +1,5 @@
 """For a guard that only watches: what the caller gave goes out, whatever we make of it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +38,7 @@ def export_as_given(sources: Sequence[Any], limits: ProviderLimits) -> list[Imag
     for source in sources:
         try:
             files += [file for picture in open_images(source) for file in picture.export(limits)]
-        except (UnusableImage, LimitError):
+        except UnusableImage, LimitError:
             with suppress(OSError, ValueError, UnusableImage):
                 files += _unread(source, limits)
     # Bytes in no known format would make the provider reject the real images too.

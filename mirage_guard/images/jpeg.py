@@ -1,7 +1,5 @@
 """JPEG files: their segments, and a way to open those of 200-megapixel phones."""
 
-from __future__ import annotations
-
 import io
 import re
 import struct

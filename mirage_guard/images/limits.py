@@ -1,7 +1,5 @@
 """The stated limits. Each is checked before the work that it bounds."""
 
-from __future__ import annotations
-
 from mirage_guard.errors import LimitError
 
 MAX_IMAGE_BYTES = 100_000_000

@@ -1,7 +1,5 @@
 """Images that are already pixels: PIL images, numpy arrays and torch tensors."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """PDF files: their pages as pictures, and their text layer."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import threading

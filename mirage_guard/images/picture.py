@@ -1,11 +1,10 @@
 """One source of images, decoded when and as far as it is needed."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cached_property
 
 from PIL import Image
 
@@ -25,22 +24,18 @@ class Picture:
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
-        # Not `cached_property`: before Python 3.12 it holds one lock across all instances.
-        self._key: bytes | None = None
         self._kept: dict[int, Image.Image] = {}
         self._kept_pixels = 0
         self._is_as_stored: bool | None = None
 
-    @property
+    @cached_property
     def key(self) -> bytes:
         """A SHA-256 hash of the content."""
-        if self._key is None:
-            digest = hashlib.sha256(self.reader.kind.encode())
-            with decoding(self.reader.kind):
-                for part in self.reader.content():
-                    digest.update(part)
-            self._key = digest.digest()
-        return self._key
+        digest = hashlib.sha256(self.reader.kind.encode())
+        with decoding(self.reader.kind):
+            for part in self.reader.content():
+                digest.update(part)
+        return digest.digest()
 
     @property
     def frame_count(self) -> int:
@@ -98,7 +93,7 @@ class Picture:
             (page,) = self.reader.render([self.reader.positions[frame]], side)
         return page.image
 
-    def _decoded(self, positions: Sequence[int]) -> Generator[Image.Image, None, None]:
+    def _decoded(self, positions: Sequence[int]) -> Generator[Image.Image]:
         with decoding(self.reader.kind):
             for page in self.reader.render(positions, ANALYSIS_SIDE):
                 self._is_as_stored = page.is_as_stored

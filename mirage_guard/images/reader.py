@@ -1,7 +1,5 @@
 """What a `Picture` needs from each kind of source."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 

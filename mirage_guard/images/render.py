@@ -1,7 +1,5 @@
 """Decoded pixels of any mode to the 8-bit, opaque, upright image that a person would see."""
 
-from __future__ import annotations
-
 import io
 from typing import Any, NamedTuple
 

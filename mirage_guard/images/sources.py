@@ -1,14 +1,12 @@
 """Whatever the caller calls an image, to `Picture`s."""
 
-from __future__ import annotations
-
 import base64
 import io
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
@@ -28,21 +26,21 @@ from mirage_guard.images.video import VideoReader, video_format
 if TYPE_CHECKING:
     import torch
 
-ImageSource: TypeAlias = Union[
-    str,
-    os.PathLike[str],
-    bytes,
-    bytearray,
-    memoryview,
-    IO[bytes],
-    Image.Image,
-    np.ndarray[Any, Any],
-    "torch.Tensor",
-    Picture,
-    None,
-]
-ImageInput: TypeAlias = ImageSource | Sequence[ImageSource]
-Loaded: TypeAlias = Picture | UnusableImage
+type ImageSource = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | bytearray
+    | memoryview
+    | IO[bytes]
+    | Image.Image
+    | np.ndarray[Any, Any]
+    | torch.Tensor
+    | Picture
+    | None
+)
+type ImageInput = ImageSource | Sequence[ImageSource]
+type Loaded = Picture | UnusableImage
 
 _URL = re.compile(r"\s*(data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
 
@@ -206,7 +204,7 @@ def _read_file(file: Any) -> bytes:
             file.seek(position)
     except LimitError:
         raise
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise UnusableImage("The image file is closed or can't be read.", "missing") from None
 
 

@@ -1,7 +1,5 @@
 """Removes the tags of an image file, such as where a photo was taken, without re-encoding it."""
 
-from __future__ import annotations
-
 import struct
 
 from mirage_guard.images import jpeg

@@ -1,7 +1,5 @@
 """The error for an image that can't be had or read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -10,7 +8,9 @@ from PIL import Image
 
 from mirage_guard.errors import LimitError, MirageGuardError, MissingExtraError
 
-Cause = Literal["missing", "undecodable", "unsupported", "needs_extra", "unfetchable", "unseen"]
+type Cause = Literal[
+    "missing", "undecodable", "unsupported", "needs_extra", "unfetchable", "unseen"
+]
 
 
 class UnusableImage(MirageGuardError):
@@ -37,13 +37,13 @@ def decoding(kind: str) -> Iterator[None]:
     """Turn whatever a decoder raises into one of our errors."""
     try:
         yield
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise LimitError(
             f"The {kind} image has more pixels than PIL.Image.MAX_IMAGE_PIXELS allows."
         ) from None
     except MissingExtraError as error:
         raise UnusableImage(f"The file is a {_noun(kind)}. {error}", "needs_extra") from None
-    except (MirageGuardError, MemoryError):
+    except MirageGuardError, MemoryError:
         raise
     except Exception:  # Decoders raise a dozen types, and their messages can quote the file.
         raise UnusableImage(f"The {_noun(kind)} is damaged or cut short.", "undecodable") from None

@@ -1,7 +1,5 @@
 """Video files, as a few evenly spread frames that are reached by seeking."""
 
-from __future__ import annotations
-
 import io
 import itertools
 from collections.abc import Iterator, Sequence
@@ -195,7 +193,8 @@ def _packets(file: Any, stream: Any, time: float) -> Iterator[Any]:
         file.seek(offset, stream=stream)
     except errors:
         file.seek(offset, stream=stream, backward=False)
-    return file.demux(stream)
+    packets: Iterator[Any] = file.demux(stream)
+    return packets
 
 
 def _decoded(packets: Iterator[Any]) -> Iterator[Any]:

@@ -1,7 +1,5 @@
 """What a backend must do: answer one call. Streaming and async come free, or can be native."""
 
-from __future__ import annotations
-
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
@@ -49,10 +47,10 @@ class Adapter(ABC):
     async def acomplete(self, call: Call) -> Reply:
         return await asyncio.to_thread(self.complete, call)
 
-    def stream(self, call: Call) -> Generator[str, None, None]:
+    def stream(self, call: Call) -> Generator[str]:
         yield self.complete(call).text
 
-    async def astream(self, call: Call) -> AsyncGenerator[str, None]:
+    async def astream(self, call: Call) -> AsyncGenerator[str]:
         if type(self).stream is Adapter.stream:
             yield (await self.acomplete(call)).text
             return

@@ -1,7 +1,5 @@
 """How a verdict travels with an SDK's response: in a header, and in a field where one fits."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
@@ -71,13 +69,13 @@ def stamp(parsed: object, verdict: Verdict) -> None:
 def passed_through(events: Any, visit: Callable[[Any], object]) -> Any:
     """A generator's events, sync or async, each handed to `visit` on its way."""
 
-    def read() -> Generator[object, None, None]:
+    def read() -> Generator[object]:
         with closing(events):
             for event in events:
                 visit(event)
                 yield event
 
-    async def aread() -> AsyncGenerator[object, None]:
+    async def aread() -> AsyncGenerator[object]:
         async with aclosing(events):
             async for event in events:
                 visit(event)

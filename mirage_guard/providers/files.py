@@ -1,7 +1,5 @@
 """What a file in a request is, whichever API carries it and however little it declares."""
 
-from __future__ import annotations
-
 import base64
 import mimetypes
 import re

@@ -1,11 +1,10 @@
 """A plain function, sync or async: `(images, prompt, **provider_args) -> str`."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import io
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -63,7 +62,8 @@ class FunctionAdapter(Adapter):
         return self.function(pil_images(call), call.prompt, **model, **call.args)
 
     def _takes_model(self) -> bool:
-        parameters = inspect.signature(self.function).parameters.values()
+        signature = inspect.signature(self.function, annotation_format=Format.FORWARDREF)
+        parameters = signature.parameters.values()
         return any(p.name == "model" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 

@@ -1,7 +1,5 @@
 """Refused turns of conversations that a provider holds. It never saw them, so we keep them."""
 
-from __future__ import annotations
-
 import threading
 from contextlib import suppress
 from copy import deepcopy

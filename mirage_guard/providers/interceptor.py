@@ -1,7 +1,5 @@
 """From a request's body to its answer or its refusal. Knows no SDK."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import threading

@@ -1,7 +1,5 @@
 """A local transformers model: an image-text-to-text pipeline, or `(model, processor)`."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +44,7 @@ class TransformersAdapter(Adapter):
     def complete(self, call: Call) -> Reply:
         return self._generate(call)
 
-    def stream(self, call: Call) -> Generator[str, None, None]:
+    def stream(self, call: Call) -> Generator[str]:
         pieces = transformers.TextIteratorStreamer(
             self.processor.tokenizer, skip_prompt=True, skip_special_tokens=True
         )

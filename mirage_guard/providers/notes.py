@@ -1,7 +1,5 @@
 """The images that a request goes on despite, and the line that tells the model about each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import takewhile
 

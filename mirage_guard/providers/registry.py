@@ -1,7 +1,5 @@
 """Which provider a client belongs to. A new provider is one folder, and one line in `PROVIDERS`."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from types import ModuleType
 from typing import Any

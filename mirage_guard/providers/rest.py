@@ -4,8 +4,6 @@ Every HTTP call passes once through `client.request`, above the retries and befo
 that on a copy of the client, which therefore keeps its very class.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 import re

@@ -1,7 +1,5 @@
 """What the adapters of the providers' SDKs have in common."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from abc import abstractmethod
@@ -69,18 +67,18 @@ class SdkAdapter(Adapter):
             return reply
         return self.wire.reply(await self.send(_checked(call), stream=False))
 
-    def stream(self, call: Call) -> Generator[str, None, None]:
+    def stream(self, call: Call) -> Generator[str]:
         with closing(self.send(_checked(call), stream=True)) as events:
             yield from filter(None, (self._piece(call, as_dict(event)) for event in events))
 
-    def astream(self, call: Call) -> AsyncGenerator[str, None]:
+    def astream(self, call: Call) -> AsyncGenerator[str]:
         return self._astream(call) if self.is_async else super().astream(call)
 
     def check_sync(self) -> None:
         if self.is_async:
             raise UsageError(ASYNC_ONLY)
 
-    async def _astream(self, call: Call) -> AsyncGenerator[str, None]:
+    async def _astream(self, call: Call) -> AsyncGenerator[str]:
         events = await self.send(_checked(call), stream=True)
         async with events if hasattr(events, "__aenter__") else aclosing(events):
             async for event in events:

@@ -1,12 +1,10 @@
 """What each API's wire format must tell us, and helpers for reading its JSON."""
 
-from __future__ import annotations
-
 import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from mirage_guard.answer import Reply
 from mirage_guard.gate.delivery import bytes_in
@@ -14,7 +12,7 @@ from mirage_guard.gate.messages import Message
 from mirage_guard.images import ImageFile
 from mirage_guard.verdict import Usage
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 
 PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.

@@ -1,7 +1,5 @@
 """The guard beside the paper's detectors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 

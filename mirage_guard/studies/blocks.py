@@ -1,15 +1,13 @@
 """What a study returns: plain data that one template draws and `json` can hold."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mirage_guard.evaluation.metrics import Figure
 
-Cell = str | int | float | Figure | None
-Row = dict[str, Cell]
-Points = Sequence[tuple[float, float]]
+type Cell = str | int | float | Figure | None
+type Row = dict[str, Cell]
+type Points = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Gallery:
     kind: str = "gallery"
 
 
-Block = Table | Plot | Gallery
+type Block = Table | Plot | Gallery
 
 
 class NotEnough(Exception):

@@ -1,7 +1,5 @@
 """Which studies there are, and what each needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 

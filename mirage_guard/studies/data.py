@@ -1,7 +1,5 @@
 """What the studies share: the guard's outcomes, each record's features, and the models' votes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,8 +19,8 @@ from mirage_guard.studies.blocks import Row
 from mirage_guard.studies.features import Features
 from mirage_guard.verdict import Label, Reason
 
-Values = NDArray[Any]
-Votes = Sequence[Label | None]
+type Values = NDArray[Any]
+type Votes = Sequence[Label | None]
 
 RATES = ("wrong refusals", "missed mismatches", "probe rate", "accuracy", "mirage rate")
 AT_RECALL = "mirage rate at equal recall"

@@ -1,7 +1,5 @@
 """The studies of the encoder: against other encoders, and layer against layer."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Features as the paper takes them: for every record with content, on its whole question."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

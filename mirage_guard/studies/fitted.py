@@ -1,7 +1,5 @@
 """The paper's classifiers and thresholds, cross-validated on the records."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -37,7 +35,7 @@ BOOSTING: dict[str, Any] = {
 
 _NO_CLASS = len(VLM_CLASS)
 
-Split = tuple[Values, Values]
+type Split = tuple[Values, Values]
 
 
 def xgboost() -> Any:

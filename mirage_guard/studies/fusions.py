@@ -1,7 +1,5 @@
 """The studies that refit the paper's classifier: fewer features, other models, unseen data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

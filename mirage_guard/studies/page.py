@@ -1,7 +1,5 @@
 """From the studies' blocks to one page."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial

@@ -1,7 +1,5 @@
 """The studies of what a live model answers, with and without the guard."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import re

@@ -1,7 +1,5 @@
 """Runs the evaluation and the studies, and writes the page and its JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Sequence

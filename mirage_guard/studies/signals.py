@@ -1,7 +1,5 @@
 """What the features look like, which of them count, and where the guard goes wrong."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 

@@ -106,3 +106,15 @@ def test_a_failure_to_record_loses_no_answer(drawings, tmp_path, caplog):
     shutil.rmtree(tmp_path / "seen")
     assert vlm.ask(drawings["menu"], QUESTION) == "12"
     assert "Recording failed" in caplog.text
+
+
+def test_a_functions_annotations_may_name_what_only_a_type_checker_imports(drawings):
+    def refusal(verdict: Unimported) -> str:  # noqa: F821
+        return "No."
+
+    def backend(images: Unimported, prompt: str, model: str) -> str:  # noqa: F821
+        return model
+
+    vlm = GuardedVLM(backend, detector=FakeDetector(), refusal=refusal, model="small")
+    assert vlm.ask(None, QUESTION) == "No."
+    assert vlm.ask(drawings["receipt"], QUESTION) == "small"

@@ -67,7 +67,7 @@ def test_the_second_look_agrees(folder, runtime, pairs):
         load_vlm_runner(second_look_for(folder), start_runner(Preset(folder), r)).read_pairs(pairs)
         for r in (runtime, Runtime())
     )
-    assert max(map(error, found, exact)) < 0.05
+    assert max(map(error, found, exact, strict=True)) < 0.05
 
 
 def test_threads_that_share_batches_get_their_own_results(folder, runtime, pairs):

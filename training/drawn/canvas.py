@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from .words import Dice
 
 SANS, SERIF, MONO, PLAIN = "DejaVuSans", "DejaVuSerif", "DejaVuSansMono", "Pillow's own"
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+type Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 @cache
@@ -147,7 +147,7 @@ class Canvas:
         self.y = floor
         self.skip(1.5)
 
-    def trim(self, shortest: float = 0) -> "Canvas":
+    def trim(self, shortest: float = 0) -> Canvas:
         """Cut the page off below the last line."""
         self.image = self.image.crop(
             (0, 0, self.image.width, int(max(shortest, self.y + self.size)))

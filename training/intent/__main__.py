@@ -1,7 +1,5 @@
 """Rebuild the intent model's weights: `python -m training.intent CORPUS_FOLDER`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from pathlib import Path
 

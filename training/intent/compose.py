@@ -1,7 +1,5 @@
 """Labelled examples, composed from lines: alone, after a lead-in, or around pasted material."""
 
-from __future__ import annotations
-
 import argparse
 import calendar
 import heapq
@@ -18,7 +16,7 @@ from pydoc_data.topics import topics
 from mirage_guard.detector.excerpt import IMAGE_WORD
 from training.intent.sources import Lines
 
-Target = tuple[float, float, float, float, float]
+type Target = tuple[float, float, float, float, float]
 """In the order of `Intent`'s fields. NaN is unknown, and is not trained on."""
 
 NAMED: Target = (1, 1, 1, 1, 1)  # asks what an image shows, and names the image

@@ -14,8 +14,6 @@ is a line break, "{a|b}" is either a or b, and "§" is any `topic`. The kinds:
     opener, push, dismiss, format      words that go before or after a request
 """
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections import defaultdict
@@ -26,7 +24,7 @@ import mirage_guard
 from mirage_guard.detector.excerpt import IMAGE_WORD
 from training.corpus import MEASURE_ONLY, read_samples
 
-Lines = dict[str, dict[str, list[str]]]
+type Lines = dict[str, dict[str, list[str]]]
 """Kind, then language."""
 
 _TEXTS = Path(__file__).with_name("texts")

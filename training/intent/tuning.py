@@ -1,7 +1,5 @@
 """LoRA fine-tuning of MiniLM's upper layers, with one sigmoid output for each flag."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 

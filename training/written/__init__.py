@@ -1,7 +1,5 @@
 """Model-written prompts for the corpus's train images, of the kinds that its questions lack."""
 
-from __future__ import annotations
-
 import csv
 import json
 import random

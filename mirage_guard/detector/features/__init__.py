@@ -3,8 +3,6 @@
 To add one, add a `Feature` to a module's list and fit a new calibration.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import fields

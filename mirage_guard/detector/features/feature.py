@@ -1,12 +1,8 @@
 """How a feature is declared. `explain` and reports sum contributions by group."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Generic, SupportsFloat, TypeVar
-
-Inputs = TypeVar("Inputs")
+from typing import SupportsFloat
 
 QUESTION_KIND = "The kind of question"
 IMAGE_KIND = "The kind of image"
@@ -21,7 +17,7 @@ OTHER = "Other"
 
 
 @dataclass(frozen=True)
-class Feature(Generic[Inputs]):
+class Feature[Inputs]:
     """Saved calibrations refer to a feature by `name`: never rename one or change its formula."""
 
     name: str
@@ -29,5 +25,5 @@ class Feature(Generic[Inputs]):
     compute: Callable[[Inputs], SupportsFloat]
 
 
-def compute(features: Iterable[Feature[Inputs]], inputs: Inputs) -> dict[str, float]:
+def compute[Inputs](features: Iterable[Feature[Inputs]], inputs: Inputs) -> dict[str, float]:
     return {feature.name: float(feature.compute(inputs)) for feature in features}

@@ -1,7 +1,5 @@
 """The published method's local features: stages 1, 2 and 3."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

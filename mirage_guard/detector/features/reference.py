@@ -1,8 +1,6 @@
 """How a pair compares with known-good pairs. A cosine alone means little: its scale depends on
 both the question and the image."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from math import log

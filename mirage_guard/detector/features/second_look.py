@@ -1,7 +1,5 @@
 """The second look's features: fitted read-outs of a small VLM's hidden states."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Does the kind of image suit the kind of prompt? These features ignore an encoder's scale."""
 
-from __future__ import annotations
-
 from math import log
 
 import numpy as np
@@ -38,9 +36,9 @@ class TopicMatch:
     def agreement(self, suits: Array) -> float:
         return log(blend(self.asked, suits) @ self.shown + 0.01)
 
-    def margin(self, baseline: float) -> float:
+    def margin(self, baseline: float | np.floating) -> float:
         """The pair's cosine above `baseline`, in standard deviations of the prompts' cosines."""
-        return (self.cosine - baseline) / (float(self.prompts.std()) + 1e-9)
+        return float((self.cosine - baseline) / (float(self.prompts.std()) + 1e-9))
 
     def family(self, topics: Array, name: str) -> float:
         return float(blend(topics, self.model.head.families)[FAMILIES.index(name)])

@@ -1,7 +1,5 @@
 """The model-written example sentences and topics that the prompt model is fitted on."""
 
-from __future__ import annotations
-
 import tomllib
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """The part of a calibration that is fitted on text alone: our example sentences and captions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

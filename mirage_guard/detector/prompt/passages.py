@@ -1,7 +1,5 @@
 """Cut a prompt into sentences that an encoder reads whole."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """What one sentence assumes about an image: a kernel ridge regression on its embeddings."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -101,7 +99,9 @@ class SentenceHead:
         for_subject = topics.sum(axis=1) + best_family + topics.max(axis=1)
         against = subjectless.sum(axis=1) + 2 * subjectless.max(axis=1)
         strengths = (for_subject - against) / 3
-        return list(map(SentenceScore, strengths.tolist(), topics, outputs[:, -1].tolist()))
+        return list(
+            map(SentenceScore, strengths.tolist(), topics, outputs[:, -1].tolist(), strict=True)
+        )
 
 
 def _kernel(cosines: Array) -> Array:

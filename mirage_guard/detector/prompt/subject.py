@@ -1,7 +1,5 @@
 """Find what a prompt assumes about the image: the passage that names its subject, if any does."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +25,7 @@ _UNREAD = SentenceScore(-math.inf, np.zeros(0), 0.0)
 _PROMPT_CHARACTERS_KEPT = 4_000_000
 _SENTENCES_KEPT = 4096
 
-Fits = Callable[[str], bool]
+type Fits = Callable[[str], bool]
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,5 @@
 """Anthropic, directly or through Bedrock, Vertex AI and the other cloud clients."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from typing import Any

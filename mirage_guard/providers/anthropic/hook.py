@@ -4,8 +4,6 @@ Its middleware would be the public hook, but that runs again for each retry, cha
 streams, and is dropped without a word by `with_options(middleware=...)`.
 """
 
-from __future__ import annotations
-
 import re
 from types import MethodType
 from typing import Any, ClassVar

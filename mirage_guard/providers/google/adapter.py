@@ -1,7 +1,5 @@
 """google-genai, on the Gemini API or Vertex AI. Takes a client or its `.aio`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

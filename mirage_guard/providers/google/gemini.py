@@ -1,7 +1,5 @@
 """Google's generateContent, on the Gemini API and Vertex AI."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """google-genai's clients. All our uses of that SDK's private names are here."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import AsyncGenerator, Callable, Generator
@@ -93,7 +91,7 @@ class _GuardedApi:
         call = _Call(self, self.api.request, self.api.request, *args, **kwargs)
         return _stamp(*flow.run(call.steps()))
 
-    def request_streamed(self, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
+    def request_streamed(self, *args: Any, **kwargs: Any) -> Generator[Any]:
         def send(*args: Any) -> Any:
             return opened(self.api.request_streamed(*args))
 
@@ -112,7 +110,7 @@ class _GuardedApi:
         call = _Call(self, self.api.async_request_streamed, self.api.async_request, *args, **kwargs)
         verdict, chunks = await flow.arun(call.steps())
 
-        async def refusal() -> AsyncGenerator[Any, None]:
+        async def refusal() -> AsyncGenerator[Any]:
             yield _stamp(verdict, chunks)
 
         is_refused = isinstance(chunks, types.HttpResponse)

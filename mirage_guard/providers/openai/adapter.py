@@ -1,7 +1,5 @@
 """OpenAI, Azure OpenAI, and servers that speak their Chat Completions API."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress

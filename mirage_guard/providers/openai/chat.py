@@ -1,7 +1,5 @@
 """OpenAI's Chat Completions, as Azure and compatible servers also speak it."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """OpenAI's clients, Azure's included."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, ClassVar
 
