@@ -15,6 +15,7 @@ from benchmarks.ruins import (
     exposed,
     from_levels,
     moved,
+    shrunk,
     smeared,
     unit,
 )
@@ -203,6 +204,38 @@ def lost_key_frame(page: Image.Image, rng: Rng) -> Image.Image:
     return Image.fromarray(np.asarray(page)[y % page.height, x % page.width])
 
 
+def crumpled(page: Image.Image, rng: Rng) -> Image.Image:
+    y, x = (
+        (grid + 5 * unit(page) * (clouds(page, rng, 7) + clouds(page, rng, 25))).astype(int)
+        for grid in np.indices(page.size[::-1])
+    )
+    folded = np.asarray(page)[y.clip(0, page.height - 1), x.clip(0, page.width - 1)]
+    return from_levels(folded * (0.8 + 0.12 * clouds(page, rng, 40)[..., None]))
+
+
+def run_ink(page: Image.Image, rng: Rng) -> Image.Image:
+    streaks = smeared(printed(ink_of(page)), np.outer(np.arange(26), [1, 0.1]))
+    ink = 1 - np.asarray(streaks.convert("L")) / 255
+    return printed((ink * (3 + clouds(page, rng, 30))).clip(0, 0.85), 235)
+
+
+def long_exposure(page: Image.Image, rng: Rng) -> Image.Image:
+    time = np.linspace(0, rng.uniform(3, 6), 40)
+    path = rng.uniform(9, 14) * np.column_stack([np.sin(time), np.cos(1.7 * time)])
+    return exposed(smeared(page, path), rng, 0.8, 0, 4)
+
+
+def dithered(page: Image.Image, rng: Rng) -> Image.Image:
+    dots = shrunk(page, rng.uniform(150, 220)).convert("1")
+    return dots.resize(page.size, Resampling.NEAREST).convert("RGB")
+
+
+def sleeved(page: Image.Image, rng: Rng) -> Image.Image:
+    """Inside a blue folder of matt plastic."""
+    tinted = np.asarray(blurred(page, rng.uniform(6, 9))) * (0.35, 0.45, 0.55)
+    return from_levels(tinted + 90 + 4 * clouds(page, rng, 5)[..., None])
+
+
 # Written before the network, whose training has damage of similar kinds.
 EARLIER: dict[str, Ruin] = {
     "bad fax": faxed,
@@ -222,7 +255,7 @@ EARLIER: dict[str, Ruin] = {
     "photo of a screen": screen_photo,
     "dim room": dim_room,
 }
-# Written after the network and the thresholds were fixed.
+# Written after the network was fitted.
 LATER: dict[str, Ruin] = {
     "shredded": shredded,
     "wrong stride": wrong_stride,
@@ -231,4 +264,10 @@ LATER: dict[str, Ruin] = {
     "edge on": edge_on,
     "starved wavelets": starved_wavelets,
     "lost key frame": lost_key_frame,
+    "crumpled": crumpled,
+    "run ink": run_ink,
+    "long exposure": long_exposure,
+    "dithered": dithered,
+    "sleeved": sleeved,
+    "flaked toner": lambda page, rng: printed(ink_of(page) * (clouds(page, rng, 5) > 1)),
 }

@@ -32,7 +32,8 @@ def fit_fusion(
 
     means, scales = rows.mean(axis=0), rows.std(axis=0) + 1e-6
     standard = (rows - means) / scales
-    linear = LogisticRegression(C=0.3, max_iter=1000).fit(standard, related, sample_weight=weights)
+    linear = LogisticRegression(alpha=1 / 0.3, max_iter=1000)
+    linear.fit(standard, related, sample_weight=weights)
     data = xgboost.DMatrix(
         rows, related, weight=weights, base_margin=linear.decision_function(standard)
     )

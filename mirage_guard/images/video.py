@@ -20,6 +20,7 @@ from mirage_guard.images.unusable import UnusableImage, decoding
 SAMPLED_FRAMES = 8
 
 _MAX_FRAMES_AFTER_KEY = 600
+_STEPS_BACK = (0, 1, 4, 16, 64)  # Seconds.
 _LATEST = 1e7  # Seconds: past the end of any video.
 _AUDIBLE = 0.003  # Of full scale: -50 dB.
 _SECONDS_HEARD = 8  # At each sampled frame.
@@ -100,7 +101,7 @@ class VideoReader(Reader):
                 return True
             for time in map(self._time, self.positions):
                 packets = itertools.islice(
-                    _packets(file, stream, time), _MAX_FRAMES_AFTER_KEY, None
+                    _from_key_frame(file, stream, time), _MAX_FRAMES_AFTER_KEY, None
                 )
                 if (first_unread := next(packets, None)) and _seconds(first_unread) < time:
                     return False
@@ -128,12 +129,12 @@ class VideoReader(Reader):
     def _frames_at(self, file: Any, stream: Any, times: list[float]) -> Iterator[Any]:
         """For each time, a key frame shortly before it, else the frame that is showing then."""
         tolerance = self.seconds / SAMPLED_FRAMES / 3
-        keys = [_seconds(next(_packets(file, stream, time))) for time in times]
+        keys = [_seconds(next(_from_key_frame(file, stream, time))) for time in times]
         for key, group in itertools.groupby(zip(keys, times, strict=True), lambda pair: pair[0]):
             wanted = [time for _, time in group]
             # Some streams need a run of frames before the first is whole, which their end lacks.
             for start in (wanted[0], wanted[0] - self.seconds / 2):
-                packets = _packets(file, stream, start)
+                packets = _from_key_frame(file, stream, start)
                 frames = _decoded(itertools.islice(packets, _MAX_FRAMES_AFTER_KEY))
                 if frame := next(frames, None):
                     break
@@ -185,8 +186,20 @@ def _span(file: Any, stream: Any) -> tuple[float, float]:
     return start, max(0, min(end, stated_end) - start)
 
 
+def _from_key_frame(file: Any, stream: Any, time: float) -> Iterator[Any]:
+    """MPEG has no index, so a seek may land between key frames. Then we step back to find one."""
+    for seconds_back in _STEPS_BACK:
+        packets = _packets(file, stream, time - seconds_back)
+        for packet in packets:
+            if packet.is_keyframe and not (seconds_back and _seconds(packet) > time):
+                return itertools.chain([packet], packets)
+            if _seconds(packet) > time:
+                break
+    return _packets(file, stream, time)
+
+
 def _packets(file: Any, stream: Any, time: float) -> Iterator[Any]:
-    """From the last key frame before that time, or else the first after it."""
+    """From where a seek lands: before that time if it can, or else after it."""
     errors = require("av", "video").FFmpegError
     offset = max(int(time / stream.time_base), stream.start_time or 0)
     try:

@@ -182,7 +182,7 @@ def test_one_legible_page_or_image_is_enough(detector):
 
 def test_small_print_is_not_damaged_by_our_own_halving():
     prose = "\n".join(["Opening hours, prices and the way there are on the next page. " * 4] * 55)
-    screenshot = written((1024, 768), text=prose, at=(10, 10), points=9)
+    screenshot = written((1024, 768), text=prose, at=(10, 10), points=8)
     assert measure_legibility(seen(screenshot)).damage > 1
     (frame,) = Screen().frames(open_images(screenshot))
     assert frame.legibility.damage < 0

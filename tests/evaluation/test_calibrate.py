@@ -135,7 +135,7 @@ def test_the_exported_fusion_scores_as_its_libraries_do():
     fusion = boosting.fit_fusion(list("abcd"), rows, related, np.ones(600))
 
     standard = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
-    margin = LogisticRegression(C=0.3).fit(standard, related).decision_function(standard)
+    margin = LogisticRegression(alpha=1 / 0.3).fit(standard, related).decision_function(standard)
     data = xgboost.DMatrix(rows, related, base_margin=margin)
     expected = xgboost.train(boosting._BOOSTING, data, boosting._TREES).predict(
         data, output_margin=True

@@ -29,7 +29,6 @@ def levels(source):
         {"container": "webm", "codec": "libvpx", "live": "1"},
         {"container": "avi", "codec": "mpeg4"},
         {"container": "flv"},
-        {"container": "mpeg", "codec": "mpeg2video", "rate": 25},
         {"container": "mpeg2video", "codec": "mpeg2video", "rate": 25},
         {"container": "asf", "codec": "wmv2"},
     ],
@@ -38,6 +37,15 @@ def levels(source):
 @pytest.mark.parametrize("keys", [4, 250])
 def test_frames_are_evenly_spread(options, keys):
     assert np.abs(levels(video(COUNTING, keys=keys, **options)) - MIDDLES).max() <= 20
+
+
+@pytest.mark.parametrize("keys", [4, 15, 250])
+def test_mpeg_which_has_no_index_is_read_from_key_frames(keys):
+    # With grain, since MPEG stamps the time only once in 2 KB, which would hold 20 flat frames.
+    grain = np.random.default_rng(0).integers(16, size=(80, 120, 160, 3), dtype=np.uint8)
+    frames = [Image.fromarray(3 * n + own) for n, own in enumerate(grain)]
+    data = video(frames, container="mpeg", codec="mpeg2video", rate=25, keys=keys)
+    assert np.abs(levels(data) - MIDDLES).max() <= 20
 
 
 def test_a_recording_that_broke_off_is_sampled_over_what_is_left():

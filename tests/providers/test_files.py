@@ -27,7 +27,8 @@ FILES = {
     "encrypted pdf": (PDF, pdf(INVOICE_TEXT, trailer=LOCK), Reason.UNREADABLE_IMAGE),
     "video": (MP4, video(fading_in(scene())), Reason.LOCAL_MATCH),
     "black video": (MP4, video(black()), Reason.BLANK_IMAGE),
-    "unread video": ("video/mpeg", b"\0\0\1\xba" + bytes(99), Reason.NOT_CHECKED),
+    "damaged video": ("video/mpeg", b"\0\0\1\xba" + bytes(99), Reason.UNREADABLE_IMAGE),
+    "unread video": (MP4, video(black()).replace(b"avc1", b"zzzz"), Reason.NOT_CHECKED),
     "text": ("text/csv", b"BMI,age\n21.5,40\n23.0,51\n", Reason.NOT_CHECKED),
 }
 every_api = pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
