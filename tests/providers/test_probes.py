@@ -7,6 +7,7 @@ import time
 import httpx2
 import openai
 import pytest
+from google.genai.types import GenerateContentConfig
 
 from mirage_guard import GuardedVLM, Reason, guard, verdict_of
 from mirage_guard.providers.openai.chat import is_openai
@@ -55,6 +56,8 @@ def test_a_probe_that_fails_plainly_too_is_not_blamed_on_its_settings(provider, 
 
 @pytest.mark.parametrize("api", [CHAT, GEMINI], ids=wire.name)
 def test_an_opt_out_of_storage_is_repeated_and_never_added(provider, send, api):
+    if api is GEMINI and "store" not in GenerateContentConfig.model_fields:
+        pytest.skip("this google-genai has no such field")
     send(api, store=False), send(api)
     assert [probe.body.get("store") for probe in provider.probes] == [False, None]
 
