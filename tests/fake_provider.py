@@ -37,7 +37,7 @@ class Recorded:
     def images(self):
         """The bytes of every inline image, in order."""
         found = re.findall(rb'(?:;base64,|"data": ?")([\w+/=-]+)"', self.raw)
-        return [base64.urlsafe_b64decode(data) for data in found]
+        return [base64.b64decode(data.replace(b"-", b"+").replace(b"_", b"/")) for data in found]
 
 
 class FakeProvider:

@@ -223,10 +223,15 @@ def data_url_bytes(url: str) -> bytes:
     try:
         data = unquote_to_bytes(payload)
         if header.lower().rstrip().endswith(";base64"):
-            return base64.urlsafe_b64decode(data + b"==")  # Either alphabet, padded or not.
+            return decode_base64(data)
     except ValueError:
         raise UnusableImage("The data URL is not valid base64.", "undecodable") from None
     return data
+
+
+def decode_base64(data: bytes) -> bytes:
+    """Either alphabet, padded or not."""
+    return base64.b64decode(data.translate(bytes.maketrans(b"-_", b"+/")) + b"==")
 
 
 def _file_behind(image: Image.Image) -> Reader | None:

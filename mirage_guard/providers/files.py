@@ -1,13 +1,12 @@
 """What a file in a request is, whichever API carries it and however little it declares."""
 
-import base64
 import mimetypes
 import re
 from contextlib import suppress
 
 from mirage_guard.gate.messages import Attachment, ImagePart
 from mirage_guard.images.pdf import PDF
-from mirage_guard.images.sources import media_type_of
+from mirage_guard.images.sources import decode_base64, media_type_of
 from mirage_guard.providers.wire import Json
 
 _BASE64 = re.compile(r"[\w+/=\s-]{24,}", re.ASCII)
@@ -51,5 +50,5 @@ def read_file(
 def _decoded(source: str | None, offset: int) -> bytes:
     with suppress(ValueError):
         start = "".join((source or "")[offset : offset + _MAX_TEXT].split())
-        return base64.urlsafe_b64decode(start[: len(start) // 4 * 4])
+        return decode_base64(start[: len(start) // 4 * 4].encode("ascii"))
     return b""
