@@ -19,8 +19,10 @@ from mirage_guard.encoders.linear import (
     Layer,
     Weights,
     agrees,
+    joined,
     linear,
     sample_layer,
+    scratch_matrix,
 )
 from mirage_guard.encoders.runtime import Runtime
 
@@ -59,11 +61,11 @@ class Int8Kernels(Kernels):
         """Attention only averages a head's values, so they can be smoothed in their weights."""
         smooth, product = self._split(f"{name}.out", *out, None)
         (w_query, w_key, w_value), (b_query, _, b_value) = (part.chunk(3) for part in qkv)
-        weight = torch.cat([w_query, w_key, self._rotate(w_value.T * smooth.gain).T])
+        w_value = self._rotate(w_value.T * smooth.gain).T
         # The softmax cancels any offset of the keys. Centred ones lose less in bfloat16.
         b_key = -w_key @ self._inputs[f"{name}.qkv"][0].float()
-        bias = torch.cat([b_query, b_key, smooth(b_value)])
-        return self.linear(f"{name}.qkv", weight, bias, None), product
+        parts = (w_query, b_query), (w_key, b_key), (w_value, smooth(b_value))
+        return self.linear(f"{name}.qkv", *joined(parts), None), product
 
     def attend(self, qkv: Tensor, causal: bool) -> Tensor:
         if causal or not self._has_bfloat16:
@@ -119,7 +121,8 @@ class _Product:
 
 def _quantized(weight: Tensor, smooth: Layer, levels: int) -> tuple[Tensor, Tensor]:
     """The smoothed weights in int8, and each row's step."""
-    codes, steps = torch.empty_like(weight, dtype=torch.uint8), weight.new_empty(len(weight), 1)
+    codes = scratch_matrix(len(weight), weight.shape[1], torch.uint8)
+    steps = weight.new_empty(len(weight), 1)
     size = _WEIGHTS_AT_ONCE // weight.shape[1]
     for rows in (slice(start, start + size) for start in range(0, len(weight), size)):
         smoothed = smooth(weight[rows])

@@ -5,7 +5,8 @@ is not used if it is missing or disagrees.
 """
 
 import logging
-from collections.abc import Callable
+import mmap
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import torch
@@ -61,6 +62,19 @@ def linear(
     if runtime.onednn and activation in FUSED and _packing_works(runtime, activation):
         return _packed(weight, bias, activation)
     return _plain(weight.clone(), bias, activation)
+
+
+def joined(layers: Sequence[Weights]) -> Weights:
+    """Layers that take the same input, as one."""
+    weights, biases = zip(*layers, strict=True)
+    weight = scratch_matrix(sum(map(len, weights)), weights[0].shape[1], torch.float32)
+    return torch.cat(weights, out=weight), torch.cat(biases)
+
+
+def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:
+    """For weights on their way to being packed. On the heap, each would leave a lasting hole."""
+    pages = mmap.mmap(-1, rows * columns * dtype.itemsize, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(pages, dtype=dtype).view(rows, columns)
 
 
 def _plain(weight: torch.Tensor, bias: torch.Tensor | None, activation: str | None) -> Layer:

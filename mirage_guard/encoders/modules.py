@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Kernels, Layer
+from mirage_guard.encoders.linear import Kernels, Layer, joined
 
 # Layers that take the same input run as one, so that it is rounded once.
 _JOINED_TO = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
@@ -27,11 +27,10 @@ def replace_linears(
                 groups.setdefault(_JOINED_TO.get(name, name), {})[name] = child
         for first, group in groups.items():
             stored = [_weights(checkpoint, f"{path}.{name}", own) for name, own in group.items()]
-            weight, bias = (torch.cat(parts) for parts in zip(*stored, strict=True))
-            layer = kernels.linear(f"{path}.{first}", weight, bias, activations.get(first))
-            joined = _Joined(layer, {name: own.out_features for name, own in group.items()})
+            layer = kernels.linear(f"{path}.{first}", *joined(stored), activations.get(first))
+            whole = _Joined(layer, {name: own.out_features for name, own in group.items()})
             for name in group:
-                setattr(parent, name, _Part(joined, name))
+                setattr(parent, name, _Part(whole, name))
 
 
 def _weights(checkpoint: Checkpoint, name: str, layer: nn.Linear) -> tuple[Tensor, Tensor]:
@@ -55,9 +54,9 @@ class _Joined:
 
 
 class _Part(nn.Module):
-    def __init__(self, joined: _Joined, name: str) -> None:
+    def __init__(self, whole: _Joined, name: str) -> None:
         super().__init__()
-        self._joined, self._name = joined, name
+        self._whole, self._name = whole, name
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._joined.output(self._name, x)
+        return self._whole.output(self._name, x)

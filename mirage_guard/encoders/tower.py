@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Kernels, Layer, linear
+from mirage_guard.encoders.linear import Kernels, Layer, joined, linear
 from mirage_guard.encoders.tensors import mean_word
 
 _ALL = slice(None)
@@ -95,12 +95,11 @@ class Tower:
 class _Block:
     def __init__(self, tower: Tower, name: str) -> None:
         projections = [tower.weights(f"{name}.self_attn.{part}_proj") for part in "qkv"]
-        weight, bias = (torch.cat(parts) for parts in zip(*projections, strict=True))
         self.heads, self.attend = tower.heads, tower.kernels.attend
         self.norm1 = tower.norm(f"{name}.layer_norm1")
         self.qkv, self.out = tower.kernels.around_attention(
             f"{tower.prefix}.{name}.self_attn",
-            qkv=(weight, bias),
+            qkv=joined(projections),
             out=tower.weights(f"{name}.self_attn.out_proj"),
         )
         self.norm2 = tower.norm(f"{name}.layer_norm2")
