@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Layer, linear
+from mirage_guard.encoders.linear import Layer, joined, linear
 from mirage_guard.encoders.runtime import Runtime
 
 type MakeLinear = Callable[[str, torch.Tensor, torch.Tensor, str | None], Layer]
@@ -75,9 +75,8 @@ class _Block:
             return make_linear(f"{name}.{part}", *weights, activation)
 
         parts = [checkpoint.layer(f"{name}.attention.self.{p}") for p in ("query", "key", "value")]
-        weight, bias = (torch.cat(tensors) for tensors in zip(*parts, strict=True))
         self.heads = checkpoint.config["num_attention_heads"]
-        self.qkv = make_linear(f"{name}.attention.self", weight, bias, None)
+        self.qkv = make_linear(f"{name}.attention.self", *joined(parts), None)
         self.out = dense("attention.output")
         self.norm1 = _norm(checkpoint, f"{name}.attention.output", runtime)
         self.expand = dense("intermediate", "gelu")
