@@ -22,6 +22,6 @@ def guard[Client](
             f"guard takes an OpenAI, Anthropic or google-genai client, not {describe(client)}. "
             "For a transformers model or a function, use GuardedVLM."
         )
-    interceptor = Interceptor(Config(**settings), require_image)
+    interceptor = Interceptor(Config.of(settings), require_image)
     guarded: Client = hook.guard(hook.unguarded(client), interceptor)
     return guarded

@@ -46,7 +46,7 @@ class GuardedVLM:
             raise ArgumentTypeError(f"model must be a model's name, not {type(model).__name__}.")
         self.adapter = adapter_for(client)
         self.model = model
-        self._gate = Gate(Config(**settings))
+        self._gate = Gate(Config.of(settings))
 
     def ask(
         self,
@@ -223,7 +223,9 @@ def _check_shows_something(files: Sequence[ImageFile], verdict: Verdict) -> None
     is_blank = {image.label for image in verdict.images} == {Label.BLANK}
     if is_blank and not verdict.checked and all(file.is_image for file in files):
         raise UsageError(
-            f"This backend takes only images, and the file's are blank. {verdict.explanation}"
+            "This backend takes only images, and the file's pages or frames are blank, so it would "
+            "get nothing. To ask about a video's sound, or a PDF that can't be drawn here, use a "
+            "backend that takes the whole file, such as Google's."
         )
 
 

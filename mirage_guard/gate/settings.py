@@ -65,6 +65,16 @@ class Config:
         self.on_verdict = on_verdict
         self.record = None if record is None else recording.prepare_folder(record)
 
+    @classmethod
+    def of(cls, settings: Settings) -> Config:
+        """From a caller's keyword arguments, whose names may be wrong too."""
+        names = Settings.__annotations__
+        if unknown := [name for name in settings if name not in names]:
+            raise ArgumentTypeError(
+                f"{unknown[0]} is not a setting. The settings are {', '.join(names)}."
+            )
+        return cls(**settings)
+
     def enforces(self, reason: Reason) -> bool:
         return reason in self.enforced
 

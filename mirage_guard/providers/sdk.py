@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
-from mirage_guard.errors import UsageError
+from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.gate.delivery import bytes_in, note_count
 from mirage_guard.gate.probe import Endpoint, Probe
+from mirage_guard.gate.settings import Settings
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 
@@ -135,6 +136,12 @@ def _checked(call: Call) -> Call:
             raise UsageError(
                 f"GuardedVLM sets {name} itself. Stream with stream() or astream(); "
                 "to write your own messages, use guard(client)."
+            )
+    for name in Settings.__annotations__:
+        if name in call.args:
+            per_call = " For one call, use judging(expect=...)." if name == "expect" else ""
+            raise ArgumentTypeError(
+                f"{name} is a setting: pass it to GuardedVLM, not with a question.{per_call}"
             )
     return call
 

@@ -6,10 +6,13 @@ import pickle
 import shutil
 
 import pytest
+from openai import OpenAI
 
-from mirage_guard import GuardedVLM, MirageGuardError, judging
+from mirage_guard import GuardedVLM, MirageGuardError, guard, judging
+from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.evaluation import evaluate, read_records
 from mirage_guard.testing import FakeDetector, FakeVLM, blank_image
+from tests.fake_provider import FakeProvider
 
 QUESTION = "What is the total?"
 
@@ -40,6 +43,31 @@ async def coroutine(verdict):
 def test_a_bad_setting_fails_when_the_guard_is_made(settings):
     with pytest.raises(MirageGuardError, match=next(iter(settings))):
         GuardedVLM(FakeVLM(), **settings)
+
+
+@pytest.mark.parametrize(
+    ("make", "name"), [(GuardedVLM, "enforced"), (GuardedVLM, "require_image"), (guard, "model")]
+)
+def test_an_unknown_setting_is_named_beside_the_known_ones(make, name):
+    message = f"^{name} is not a setting. The settings are detector, .*, record.$"
+    with pytest.raises(ArgumentTypeError, match=message):
+        make(OpenAI(api_key="key"), **{name: True})
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"expect": "a menu"}, r"^expect is a setting: .* use judging\(expect"),
+        ({"enforce": False}, "^enforce is a setting: pass it to GuardedVLM, not with a question.$"),
+    ],
+)
+def test_a_setting_that_comes_with_a_question_says_where_it_goes(drawings, setting, message):
+    with FakeProvider() as provider:
+        client = OpenAI(base_url=provider.url, api_key="key")
+        vlm = GuardedVLM(client, "m", detector=FakeDetector())
+        with pytest.raises(ArgumentTypeError, match=message):
+            vlm.ask(drawings["menu"], QUESTION, **setting)
+        assert provider.requests == []
 
 
 def test_a_refusal_can_be_a_function_of_the_verdict():

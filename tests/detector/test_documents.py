@@ -128,7 +128,7 @@ def test_a_video_is_not_refused_for_frames_that_were_out_of_reach(detector):
 
 
 def test_ask_does_not_send_black_frames_in_place_of_sound(detector):
-    with pytest.raises(UsageError, match="takes only images"):
+    with pytest.raises(UsageError, match=r"takes only images.*use a backend that takes the whole"):
         GuardedVLM(FakeVLM(), detector=detector).ask(video(black(), loudness=0.1), "What is said?")
 
 
