@@ -65,6 +65,11 @@ class Evaluation:
                 "Without a recorded vote, missed mismatches goes by the label alone, though a "
                 "swapped image often does bear on the question."
             )
+        if unchecked := sum(not o.verdict.checked for o in self.outcomes):
+            notes.append(
+                f"{unchecked} of {len(self.outcomes)} records passed unchecked, as a PDF or video "
+                "does when part of it is unread. They count as released."
+            )
         probed = [o.verdict for o in self.outcomes if o.probed]
         silent = sum("vlm_class" not in verdict.features for verdict in probed)
         lacked = "had no recorded vote" if self.mode == "votes" else "got no readable class"
