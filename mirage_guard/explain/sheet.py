@@ -4,7 +4,8 @@ import io
 import unicodedata
 from typing import TYPE_CHECKING
 
-from rich.cells import chop_cells
+from rich.console import Console
+from rich.text import Text
 
 from mirage_guard.explain import panels, render
 from mirage_guard.explain.findings import Findings
@@ -56,8 +57,13 @@ def _lines(findings: Findings) -> list[str]:
     for name, text in texts.items():
         shown = render.clip(" ".join(text.split()), _CHARACTERS_SHOWN)
         shown = "".join(c for c in shown if unicodedata.category(c) not in ("Cc", "Cs"))
-        lines += chop_cells(name + shown, _LINE_CELLS) if shown else []
+        lines += _wrapped(name + shown) if shown else []
     return lines
+
+
+def _wrapped(text: str) -> list[str]:
+    """Breaks between words where it can. Unlike `textwrap`, it counts a CJK character as two."""
+    return [line.plain.rstrip() for line in Text(text).wrap(Console(), _LINE_CELLS)]
 
 
 def _write(header: SubFigure, findings: Findings, lines: list[str], height: float) -> None:

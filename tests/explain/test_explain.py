@@ -13,8 +13,8 @@ from mirage_guard.cli import main
 from mirage_guard.detector.features import group_of
 from mirage_guard.detector.features.feature import OTHER
 from mirage_guard.errors import MissingExtraError, UsageError
-from mirage_guard.explain import explain, panels
-from mirage_guard.explain.findings import Breakdown
+from mirage_guard.explain import explain, panels, sheet
+from mirage_guard.explain.findings import Breakdown, Findings
 from mirage_guard.testing import FakeDetector, blank_image, force_verdict
 
 QUESTION = "What is the total amount on this invoice?"
@@ -47,6 +47,17 @@ def test_the_page_is_self_contained(why, tmp_path):
     assert sources == ["data:image/"] * 4
     assert f"<mark>{QUESTION}</mark>" in page
     assert all(f">{name}<" in page for name in why.verdict.features)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "lines"),
+    [
+        ("invoice " * 13, ["Question:" + " invoice" * 12, "invoice"]),
+        ("票" * 60, ["Question:", "票" * 52, "票" * 8]),
+    ],
+)
+def test_the_png_breaks_lines_between_words_where_it_can(why, prompt, lines):
+    assert sheet._lines(Findings(why.verdict, prompt, ""))[1:] == lines
 
 
 def test_the_png_ignores_and_keeps_the_hosts_style(why, tmp_path):
