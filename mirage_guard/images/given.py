@@ -11,6 +11,7 @@ from mirage_guard.errors import LimitError
 from mirage_guard.images import export
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.sources import (
+    check_file_type,
     data_url_bytes,
     is_remote,
     is_seekable,
@@ -18,12 +19,13 @@ from mirage_guard.images.sources import (
     media_type_of,
     open_images,
 )
-from mirage_guard.images.unusable import UnusableImage
+from mirage_guard.images.unusable import UnusableImage, decoding
 
 
 def rereadable(source: Any, *, allow_private_urls: bool) -> Any:
     """A pipe or a signed URL is good for one read only, so that is done here."""
     if hasattr(source, "read"):
+        check_file_type(source)
         with suppress(OSError, ValueError):  # A closed file is reported when it is loaded.
             return source if is_seekable(source) else source.read()
     if is_remote(source):
@@ -48,7 +50,9 @@ def export_as_given(sources: Sequence[Any], limits: ProviderLimits) -> list[Imag
 
 def _unread(source: Any, limits: ProviderLimits) -> list[ImageFile]:
     if isinstance(source, Image.Image):
-        return [export.convert(source.convert("RGB"), limits, is_lossy=True)]
+        with decoding("PIL"):
+            pixels = source.convert("RGB")
+        return [export.convert(pixels, limits, is_lossy=True)]
     data = b""
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)

@@ -30,7 +30,7 @@ class MemoryReader(Reader):
         limits.check_size(*image.size)
         self.is_lossy = image.format in ("JPEG", "MPO")
         with decoding(self.kind):
-            self._image = image.copy()
+            self._image = _copy(image)
         self._turn = upright_turn(self._image)  # Parses the EXIF before threads can share it.
 
     def content(self) -> Iterator[bytes]:
@@ -42,6 +42,20 @@ class MemoryReader(Reader):
 
     def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         yield render(self._image, side)
+
+
+def _copy(image: Image.Image) -> Image.Image:
+    try:
+        return image.copy()
+    except (AssertionError, AttributeError, ValueError) as error:
+        # Pillow raises one of these for a closed image, depending on how it was closed.
+        is_unloaded = bool(getattr(image, "tile", None))
+        if "closed" in str(error) or (is_unloaded and getattr(image, "fp", None) is None):
+            raise UnusableImage(
+                "The PIL image is closed: pass it while its file is open, or pass a copy.",
+                "missing",
+            ) from None
+        raise
 
 
 def is_array(source: object) -> bool:

@@ -1,6 +1,7 @@
 """Whatever the caller calls an image, to `Picture`s."""
 
 import base64
+import inspect
 import io
 import os
 import re
@@ -112,6 +113,13 @@ def is_remote(source: object) -> bool:
     return bool(scheme and scheme[1].lower() != "data:")
 
 
+def check_file_type(file: Any) -> None:
+    if isinstance(file, io.TextIOBase):
+        raise ArgumentTypeError('An image file must be opened in binary mode ("rb").')
+    if inspect.iscoroutinefunction(file.read):
+        raise ArgumentTypeError("An async file can't be read here: pass await file.read().")
+
+
 def is_seekable(file: Any) -> bool:
     return bool(file.seekable() if hasattr(file, "seekable") else hasattr(file, "tell"))
 
@@ -191,8 +199,7 @@ def _reader_for_file(path: Path) -> Reader:
 
 def _read_file(file: Any) -> bytes:
     """All of a file, wherever it stands, which is where it is left. A pipe can only be drained."""
-    if isinstance(file, io.TextIOBase):
-        raise ArgumentTypeError('An image file must be opened in binary mode ("rb").')
+    check_file_type(file)
     try:
         if not is_seekable(file):
             return _drain(file)
@@ -210,12 +217,20 @@ def _read_file(file: Any) -> bytes:
 
 def _drain(file: Any) -> bytes:
     data = bytearray()
-    while chunk := file.read(1 << 20):
+    while chunk := _next_chunk(file):
         if not isinstance(chunk, bytes | bytearray):
             raise ArgumentTypeError(f"An image file must give bytes, not {type(chunk).__name__}.")
         data += chunk
         limits.check_bytes(len(data))
     return bytes(data)
+
+
+def _next_chunk(file: Any) -> object:
+    try:
+        return file.read(1 << 20)
+    except TypeError as error:  # The `read` of an HTTP response may take no size.
+        name = type(file).__name__
+        raise ArgumentTypeError(f"This {name} is not a binary file: pass its bytes.") from error
 
 
 def data_url_bytes(url: str) -> bytes:

@@ -8,12 +8,15 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote_from_bytes
 
+import httpx2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from mirage_guard import GuardedVLM
 from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.images import ProviderLimits, UnusableImage, open_images, open_url
+from mirage_guard.testing import FakeDetector, FakeVLM
 from tests.images.samples import distance, picture, saved, saved_all, scene, seen, tagged, written
 
 PNG = saved(scene())
@@ -134,6 +137,37 @@ def test_a_file_is_read_whole_and_left_as_it_was(opener):
             assert file.tell() == position
     with pytest.raises(UnusableImage, match="closed"):
         open_images(file)
+
+
+@pytest.mark.parametrize("enforce", [True, False])
+def test_an_async_upload_says_how_to_pass_it(enforce):
+    class Upload:
+        async def read(self, size=-1):
+            return PNG
+
+    with pytest.raises(ArgumentTypeError, match=r"pass await file\.read\(\)"):
+        GuardedVLM(FakeVLM(), detector=FakeDetector(), enforce=enforce).ask(Upload(), "Why?")
+
+
+def test_an_http_response_says_how_to_pass_it():
+    with pytest.raises(ArgumentTypeError, match="Response is not a binary file: pass its bytes"):
+        open_images(httpx2.Response(200, content=PNG))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "gif", "tif"])
+@pytest.mark.parametrize("enforce", [True, False])
+def test_a_closed_pil_image_is_missing_not_damaged(tmp_path, suffix, enforce):
+    scene().save(path := tmp_path / f"a.{suffix}")
+    with Image.open(path) as left_its_block, path.open("rb") as file:
+        lost_its_file = Image.open(file)
+    loaded = Image.open(path)
+    loaded.load()
+    loaded.close()
+    vlm = GuardedVLM(FakeVLM(), detector=FakeDetector(), enforce=enforce)
+    for image in (left_its_block, lost_its_file, loaded):
+        answer = vlm.ask(image, "Why?")
+        assert (answer.refused, answer.verdict.reason) == (enforce, "no_image")
+        assert answer.verdict.explanation.startswith("The PIL image is closed")
 
 
 def test_a_pipe():
