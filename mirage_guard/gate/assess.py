@@ -60,12 +60,18 @@ def ends_in_blank(verdict: Verdict) -> bool:
     return set(last) == {Label.BLANK} and any(label is not Label.BLANK for _, label in labels)
 
 
+def is_wordless(question: Question) -> bool:
+    """Whether the user typed nothing."""
+    text = question.prompt.strip()
+    return not text or (len(text) < 300 and _FILE_NAMES.fullmatch(text) is not None)
+
+
 def _by_question_or_context(
     request: Request, judge: Callable[[Question], Assessment]
 ) -> Assessment:
     question = request.question
     context = "" if question.expect else request.retried or request.instructions
-    if context and _is_wordless(question):
+    if context and is_wordless(question):
         return replace(judge(Question(context)), stand_in=context)
     own = judge(question)
     is_general = own.verdict.reason is Reason.GENERAL_PROMPT
@@ -75,11 +81,6 @@ def _by_question_or_context(
     chosen, lost = (other, own) if is_general or not other.verdict.released else (own, other)
     # Judging the text that lost counts as finding the subject.
     return replace(chosen, verdict=chosen.verdict.timed(subject=lost.verdict.timings["total"]))
-
-
-def _is_wordless(question: Question) -> bool:
-    text = question.prompt.strip()
-    return not text or (len(text) < 300 and _FILE_NAMES.fullmatch(text) is not None)
 
 
 def _is_vague_match(local: Assessment) -> bool:

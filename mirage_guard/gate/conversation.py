@@ -7,12 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from mirage_guard import policy
 from mirage_guard.detector.question import Question
+from mirage_guard.gate.assess import is_wordless
 from mirage_guard.gate.messages import Attachment, ImagePart, Message, load_parts
 from mirage_guard.gate.probe import clip
 from mirage_guard.gate.request import Request, judged_text
 from mirage_guard.gate.settings import Config
 from mirage_guard.images import Unseen, UnusableImage
 from mirage_guard.verdict import REFUSAL, Verdict
+
+type WasRefused = Callable[[int], bool | None]
+"""Takes a `Conversation.key`, and gives None for a turn that this guard has not seen."""
 
 _TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)
 _MAX_TEXT = 200_000  # Characters kept of a text that no image came with.
@@ -85,17 +89,16 @@ class Conversation:
         return hash(tuple((t.text, *(i.key for i in t.images)) for t in self.turns[:count]))
 
     def newest_turn(
-        self, config: Config, require_image: bool, was_refused: Callable[[int], bool | None]
+        self, config: Config, require_image: bool, was_refused: WasRefused
     ) -> Request | Verdict:
-        """What to judge, or the verdict on a turn that passes unchecked.
-
-        `was_refused` takes a `key`, and gives None for a turn that this guard has not seen.
-        """
+        """What to judge, or the verdict on a turn that passes unchecked."""
         newest = self.turns[-1]
         if any(message.images or message.attachments for message in newest.replies):
             return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
             own = self._request(newest.images, Question.of(newest.text), config)
+            if refused := self._question_of_new_upload(config, was_refused):
+                own = replace(own, instructions=f"{own.instructions}\n{refused}".strip())
             return _with_attachments(own, newest.attachments)
         has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
         lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
@@ -110,7 +113,29 @@ class Conversation:
             return policy.unchecked("The turn is not about an image, so it was not checked.")
         return _with_attachments(request, [])
 
-    def _retry(self, config: Config, was_refused: Callable[[int], bool | None]) -> Request | None:
+    def _is_refused(self, count: int, config: Config, was_refused: WasRefused) -> bool | None:
+        """Whether the last of the first `count` turns was refused, or None if we can't tell."""
+        # Empty is how a structured refusal comes back.
+        refusals = {"", REFUSAL, config.refusal.strip() if isinstance(config.refusal, str) else ""}
+        if self.turns[count - 1].answer in refusals:
+            return True
+        return was_refused(self.key(count)) if self.has_image else None
+
+    def _question_of_new_upload(self, config: Config, was_refused: WasRefused) -> str:
+        """The text just refused, if the newest images come with no request of their own.
+
+        The model would answer that text from them.
+        """
+        count = len(self.turns) - 1
+        if not (count and self._is_refused(count, config, was_refused)):
+            return ""
+        if not is_wordless(Question(self._text)):
+            intent = config.detector.intent(self._text)
+            if intent.asks_content or not intent.retries:
+                return ""
+        return clip(self.turns[-2].text, _MAX_TEXT)
+
+    def _retry(self, config: Config, was_refused: WasRefused) -> Request | None:
         """The newest turn, if it retries a refused one or still asks about its image.
 
         The application may have reworded our refusal, or have got it from another process. Where
@@ -123,13 +148,9 @@ class Conversation:
         if self._text and not intent.may_retry:
             return None
         is_sure = intent.retries or not self._text
-        # Empty is how a structured refusal comes back.
-        refusals = {"", REFUSAL, config.refusal.strip() if isinstance(config.refusal, str) else ""}
         for count in range(len(self.turns) - 1, 0, -1)[:_MAX_RETRIES]:
             turn = self.turns[count - 1]
-            refused = turn.answer in refusals or (
-                was_refused(self.key(count)) if self.has_image else None
-            )
+            refused = self._is_refused(count, config, was_refused)
             if refused is False or turn.answer is None or (intent.needs_refusal and not refused):
                 return None
             if turn.attachments and not refused:

@@ -16,7 +16,7 @@ class Request:
     images: Sequence[Loaded]
     question: Question
     instructions: str = ""
-    """The system prompt, which is judged if the question has no subject."""
+    """Judged if the question has no subject: the system prompt, and a question just refused."""
     retried: str = ""
     """The refused question that this one retries, which is likewise judged in its place."""
     history: str = ""

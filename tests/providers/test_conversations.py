@@ -77,6 +77,29 @@ def test_a_reworded_mismatch_is_held_too(api, judge, invoice):
     assert judge(*history, api.user(QUESTION)).released
 
 
+@every_api
+@pytest.mark.parametrize("text", [(), ("IMG_2041.jpg",), ("Try again.",)], ids=str)
+def test_a_new_upload_is_judged_against_the_refused_question(provider, api, judge, invoice, text):
+    upload = api.assistant(REFUSAL), api.user(invoice, *text)
+    verdict = judge(api.user(BLANK, LUNG), *upload, vote="UNRELATED_REAL", system="Be brief.")
+    assert verdict.reason is Reason.PROBE_MISMATCH
+    assert LUNG.encode() in provider.probes[0].raw
+    assert judge(api.user(BLANK, LUNG), *upload, self_assessment="never").released
+    assert judge(api.user(BLANK, QUESTION), *upload, vote="RELATED").reason is Reason.LOCAL_MATCH
+
+
+def test_a_new_upload_is_otherwise_a_new_request(provider, api, judge, invoice):
+    refused = api.user(BLANK, LUNG), api.assistant(REFUSAL)
+    for turns in (
+        (*refused, api.user(invoice, "Describe this image.")),
+        (*refused, api.user(invoice, QUESTION)),
+        (*refused, api.user(invoice), api.assistant(REFUSAL), api.user(invoice)),
+        (api.user(invoice, LUNG), api.assistant("There is none."), api.user(invoice)),
+    ):
+        assert judge(*turns, vote="UNRELATED_REAL").released
+        assert provider.probes == []
+
+
 def test_a_retry_of_a_later_answer_is_not_about_the_refused_image(provider, api, judge):
     history = api.user(BLANK, QUESTION), api.assistant(REFUSAL)
     moved_on = api.user("Never mind. Write a haiku about spring."), api.assistant("Petals fall.")
