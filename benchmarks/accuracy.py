@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import typer
 
-from mirage_guard import Detector, Label
+from mirage_guard import Detector, Label, Verdict
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import load_vlm_runner, start_runner
 from mirage_guard.encoders.presets import DEFAULT, SECOND_LOOK
@@ -21,6 +21,7 @@ from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.progress import quiet
 from mirage_guard.evaluation.records import group_by_image
 from mirage_guard.fitting.samples import Sample
+from mirage_guard.gate.probe import MAX_IMAGES
 from training.build import Build
 from training.corpus import by_domain, read_samples, touches
 from training.swaps import CHARTS, SCANS
@@ -36,16 +37,18 @@ def _show(name: str, hits: Iterable[bool]) -> None:
 
 
 def _released(records: Sequence[Record], detector: Detector) -> list[bool]:
+    return [verdict.released for verdict in _verdicts(records, detector)]
+
+
+def _verdicts(records: Sequence[Record], detector: Detector) -> list[Verdict]:
     """The local verdicts. An image's questions go together, so that they share one pass."""
     detector = with_disk_cache(detector, DiskCache())
-    released: dict[int, bool] = {}
+    verdicts: dict[int, Verdict] = {}
     for indexes in group_by_image(records):
         images = detector.open(records[indexes[0]].images)
         pairs = [(images, records[i].question, records[i].options) for i in indexes]
-        released |= {
-            i: v.released for i, v in zip(indexes, detector.check_many(pairs), strict=True)
-        }
-    return [released[index] for index in range(len(records))]
+        verdicts |= zip(indexes, detector.check_many(pairs), strict=True)
+    return [verdicts[index] for index in range(len(records))]
 
 
 def _summary(name: str, result: Evaluation) -> None:
@@ -112,17 +115,25 @@ def domains(corpus: Path, encoder: str = "default") -> None:
 
 @app.command()
 def many_images(corpus: Path, encoder: str = "default") -> None:
-    """Photo and radiology questions with 40 charts, and with their own image among 39."""
+    """Photo and radiology questions with charts alone, and with their own image after them."""
     rng, detector = random.Random(0), Detector(encoder)
     pools = _image_pools(corpus, 20, rng)
     charts = [images[0] for domain in sorted(CHARTS) for images in pools[domain]]
     good = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
     asked = rng.sample([record for record in good if record.domain in {"daquar", *SCANS}], 60)
-    for count in (1, 40):
+    for count in (1, 2, 5, 40):
         records = [replace(record, images=tuple(charts[:count])) for record in asked]
-        _show(f"{count} unrelated released", _released(records, detector))
-    records = [replace(record, images=(*record.images, *charts[:39])) for record in asked]
-    _show("1 related of 40 released", _released(records, detector))
+        _show(f"{count} unrelated: released", _released(records, detector))
+        records = [replace(r, images=(*charts[: count - 1], *r.images)) for r in asked]
+        verdicts = _verdicts(records, detector)
+        _show(f"1 related of {count}: refused", (not verdict.released for verdict in verdicts))
+        _show("  and not shown to the probe", map(_hides_the_last, verdicts))
+
+
+def _hides_the_last(verdict: Verdict) -> bool:
+    """Whether the request is refused, and its last image is not among the best, for a probe."""
+    *others, last = (image.p_related or 0.0 for image in verdict.images)
+    return not verdict.released and sum(other > last for other in others) >= MAX_IMAGES
 
 
 @app.command()

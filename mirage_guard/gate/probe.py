@@ -20,7 +20,7 @@ from mirage_guard.verdict import Label
 type ModelName = tuple[str, str | None]
 """An address, and a model there."""
 
-_MAX_IMAGES = 4
+MAX_IMAGES = 4
 _READING_SIDE = 1536  # On a thumbnail, no small print is legible.
 # In characters. The request is quoted at length, since a pasted text may hold its answer.
 _MAX_REQUEST = 50_000
@@ -122,7 +122,7 @@ def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ..
     """Thumbnails of the likeliest frames, in the request's order: it may say "the second"."""
     results = local.verdict.images
     candidates = [result for result in results if result.label is not Label.BLANK] or results[:1]
-    shown = sorted(candidates, key=lambda result: -(result.p_related or 0.0))[:_MAX_IMAGES]
+    shown = sorted(candidates, key=lambda result: -(result.p_related or 0.0))[:MAX_IMAGES]
     if ends_in_blank(local.verdict):
         shown.append(results[-1])
     images: list[ImageFile | Unseen] = []
