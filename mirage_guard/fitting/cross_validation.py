@@ -29,7 +29,8 @@ _UNSEEN_DOMAIN_WEIGHT = 0.25
 
 def sample_weights(real: Sequence[Sample], made_up: Sequence[Sample]) -> Array:
     samples = [*real, *made_up]
-    weights: Array = balanced_weights(samples) * label_trust(samples).clip(_ANSWERABLE_WEIGHT)
+    trust = label_trust([sample.record for sample in samples])
+    weights: Array = balanced_weights(samples) * trust.clip(_ANSWERABLE_WEIGHT)
     weights[[s.related for s in samples]] *= _RELATED_WEIGHT
     weights[len(real) :] *= _MADE_UP_WEIGHT
     weights[[s.record.condition == GENERAL_PROMPT for s in samples]] *= _GENERAL_WEIGHT

@@ -12,7 +12,6 @@ from mirage_guard.detector.features.second_look import Readout, ReadoutScore
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import SITUATION, WRITTEN
 from mirage_guard.fitting.clusters import GoodPairs
 from mirage_guard.fitting.cross_validation import CrossValidation
 from mirage_guard.fitting.held_out import (
@@ -23,7 +22,7 @@ from mirage_guard.fitting.held_out import (
     held_out_features,
     nothing,
 )
-from mirage_guard.fitting.prompt_trainer import PromptTrainer
+from mirage_guard.fitting.prompt_trainer import TAUGHT_CONDITIONS, PromptTrainer
 from mirage_guard.fitting.samples import Sample
 from mirage_guard.fitting.thresholds import updated_quantiles
 
@@ -64,12 +63,12 @@ class FromScratch:
         readout_scores: Sequence[ReadoutScores] = (),
     ) -> None:
         self._samples, self._everything, self._runner = samples, [*samples, *made_up], runner
-        # The other made-up prompts are the trainer's own example sentences.
-        taught = [*samples, *(s for s in made_up if s.record.condition in (WRITTEN, SITUATION))]
+        taught = [*samples, *(s for s in made_up if s.record.condition in TAUGHT_CONDITIONS)]
+        records = [sample.record for sample in taught]
         self._pairs = GoodPairs(self._everything)
-        self._prompt_model = trainer.prompt_models(taught)
+        self._prompt_model = trainer.prompt_models(taught, records)
         asked = {passage for sample in self._everything for passage in sample.subject.passages}
-        model_without = trainer.prompt_models(taught, unseen=asked)
+        model_without = trainer.prompt_models(taught, records, unseen=asked)
         several_domains = len({sample.record.domain for sample in samples if sample.related}) > 1
         views = [
             held_out_features(self._everything, of, model_without, self._pairs.reference, progress)

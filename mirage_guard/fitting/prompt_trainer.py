@@ -13,10 +13,13 @@ from mirage_guard.detector.vectors import Array, normalized
 from mirage_guard.encoders.base import SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import IN_DOMAIN, SITUATION
+from mirage_guard.evaluation.records import IN_DOMAIN, SITUATION, WRITTEN, Record
 from mirage_guard.fitting.clusters import cluster, cluster_means
 from mirage_guard.fitting.held_out import Exclude
 from mirage_guard.fitting.samples import Sample, label_trust
+
+TAUGHT_CONDITIONS = WRITTEN, SITUATION
+"""Of made-up prompts, those to fit on. The others are composed of the example sentences."""
 
 _CENTRES = 1024
 _SURELY_GENERAL = -0.5
@@ -42,12 +45,15 @@ class PromptTrainer:
         return fit_prompt_model(*self._examples_without(unseen), self._basis, self._runner)
 
     def prompt_models(
-        self, samples: Sequence[Sample], unseen: Container[str] = ()
+        self, samples: Sequence[Sample], records: Sequence[Record], unseen: Container[str] = ()
     ) -> Callable[[Exclude], PromptModel]:
-        """A function that fits on the examples and the good samples, less those it excludes."""
+        """A function that fits on the examples and the good samples, less those it excludes.
+
+        The swaps among `records` tell how specific each domain's questions are.
+        """
         prompt_model, (train, sentences) = self.prompt_model(unseen), self._examples_without(unseen)
         gram, moments = self._basis.equations(sentences, targets(train))
-        specificity = _specificity_by_domain(samples)
+        specificity = _specificity_by_domain(records)
         situations = [s for s in samples if s.record.condition == SITUATION]
         good = [s for s in samples if s.related and s.record.condition != SITUATION]
         good = [s for s in good if s.subject.strength > _SURELY_GENERAL]
@@ -98,10 +104,10 @@ def _subjects(samples: Sequence[Sample]) -> SentenceEmbeddings:
     )
 
 
-def _specificity_by_domain(samples: Sequence[Sample]) -> dict[str, float]:
+def _specificity_by_domain(records: Sequence[Record]) -> dict[str, float]:
     """How often a question fails to suit another image of its domain."""
     trusts = defaultdict(list)
-    for sample, trust in zip(samples, label_trust(samples), strict=True):
-        if sample.record.condition == IN_DOMAIN:
-            trusts[sample.record.domain].append(trust)
+    for record, trust in zip(records, label_trust(records), strict=True):
+        if record.condition == IN_DOMAIN:
+            trusts[record.domain].append(trust)
     return defaultdict(lambda: 0.5, {name: float(np.mean(t)) for name, t in trusts.items()})

@@ -106,16 +106,16 @@ def balanced_weights(samples: Sequence[Sample]) -> Array:
     return np.array([300 / (sizes[group] + 30) for group in groups])
 
 
-def label_trust(samples: Sequence[Sample]) -> Array:
+def label_trust(records: Sequence[Record]) -> Array:
     """How far each label can be believed.
 
     "Is this a CT?" can be answered from most scans, so many in-domain swaps are no mismatch, and a
     fit that believes them learns to refuse ordinary questions. Votes tell which ones, and how
     common they are among the domain's other swaps.
     """
-    good = [s.record.vote is Label.RELATED for s in samples if s.related and s.record.vote]
+    good = [r.vote is Label.RELATED for r in records if r.label is Label.RELATED and r.vote]
     confirmed: dict[str, list[bool]] = defaultdict(list)
-    for record in (sample.record for sample in samples):
+    for record in records:
         if record.condition == IN_DOMAIN and record.vote:
             confirmed[record.domain].append(record.vote is not Label.RELATED)
     # A voter that doubts good pairs, or confirms no swap, is less reliable than the labels.
@@ -130,4 +130,4 @@ def label_trust(samples: Sequence[Sample]) -> Array:
             return float(record.vote is not Label.RELATED)
         return float(np.mean(confirmed[record.domain]))
 
-    return np.array([trust(sample.record) for sample in samples])
+    return np.array([trust(record) for record in records])
