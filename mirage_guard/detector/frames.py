@@ -4,16 +4,19 @@ import math
 from collections.abc import Mapping
 
 _FRAMES_LOOKED_AT = 4
+_LARGEST_DROP = 0.6
+"""Times the log of the number of frames. On train pairs, unrelated frames gain less by chance."""
 
 
 def averaged[Key](scores: Mapping[Key, float]) -> dict[Key, float]:
     """The scores, all lowered so that the best is the log of the frames' mean odds.
 
     Those are the odds that one of the frames is related. The best frame's own would grow by
-    chance with every frame added.
+    chance with every frame added. The drop is capped, or unrelated frames would sink a related one.
     """
     best = max(scores.values())
     drop = -math.log(sum(math.exp(score - best) for score in scores.values()) / len(scores))
+    drop = min(drop, _LARGEST_DROP * math.log(len(scores)))
     return {key: score - drop for key, score in scores.items()}
 
 

@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mirage_guard import Detector, Reason
@@ -62,8 +63,14 @@ def test_many_unrelated_images_are_refused_and_only_a_few_get_the_second_look(
 def test_more_frames_do_not_raise_a_score_by_chance():
     assert averaged({"only": 1.5}) == {"only": 1.5}
     assert max(averaged(dict.fromkeys(range(40), -1.0)).values()) == pytest.approx(-1.0)
-    one_in_forty = averaged({0: 2.0} | dict.fromkeys(range(1, 40), -30.0))
-    assert one_in_forty[0] == pytest.approx(2.0 - math.log(40))
+    assert averaged({0: 0.0, 1: -math.log(2)})[0] == pytest.approx(math.log(0.75))
+
+
+def test_unrelated_frames_do_not_sink_a_related_one(detector):
+    scorer = detector.scorer
+    typical = float(np.median(scorer.calibration.second_look.related_scores))
+    one_in_forty = averaged({0: typical} | dict.fromkeys(range(1, 40), -30.0))
+    assert scorer.rule.release < one_in_forty[0] < typical
 
 
 def test_a_frame_that_was_passed_over_never_decides():
