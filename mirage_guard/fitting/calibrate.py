@@ -205,7 +205,7 @@ def _warnings(
     unrelated = [sample.record for sample in samples if not sample.related]
     if good < _ENOUGH_FOR_THRESHOLDS:
         yield (
-            f"The data is thin: {good} related pairs, where {_ENOUGH_FOR_THRESHOLDS} or more are "
+            f"The data is thin: it has {good} of the {_ENOUGH_FOR_THRESHOLDS} related pairs "
             "needed. The thresholds stay near the shipped ones, and the figures are rough."
         )
     if stale:
