@@ -32,7 +32,8 @@ def test_only_a_pair_that_the_first_look_leaves_unsure_gets_the_second(detector,
         score = math.log(first.p_related / (1 - first.p_related))
         looked.append("second_look" in final.features)
         assert "second_look" not in first.features
-        assert looked[-1] == (score < detector.scorer.calibration.sure_above)
+        may_be_general = first.reason is Reason.GENERAL_PROMPT
+        assert looked[-1] == (may_be_general or score < detector.scorer.calibration.sure_above)
         assert (final.p_related != first.p_related) == looked[-1]
     assert set(looked) == {True, False}
 
