@@ -13,6 +13,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save
 
+from mirage_guard.concurrency.process import uninterrupted
 from mirage_guard.detector import format_1, format_2
 from mirage_guard.detector.calibration import Calibration
 from mirage_guard.detector.prompt.examples import DATA
@@ -54,7 +55,7 @@ def read_calibration(path: Path) -> Calibration:
         raise CalibrationError(f"There is no calibration file at {path}.")
     damaged = f"{path} is damaged or is not a calibration. Restore it, or calibrate again."
     try:
-        with safe_open(path, "np") as file:
+        with uninterrupted(), safe_open(path, "np") as file:
             header = file.metadata()
             version = int(header["format"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
+from mirage_guard.concurrency.process import uninterrupted
+
 type Floats = NDArray[np.float32]
 
 WEIGHTS = Path(__file__).parents[1] / "data" / "legibility.safetensors"
@@ -75,4 +77,5 @@ def normalised(patches: NDArray[np.uint8]) -> tuple[Floats, Floats]:
 @cache
 def _weights() -> dict[str, Floats]:
     """Each matrix is (inputs, outputs), and a convolution's inputs go by row, column, channel."""
-    return {name: value.astype(np.float32) for name, value in load_file(WEIGHTS).items()}
+    with uninterrupted():
+        return {name: value.astype(np.float32) for name, value in load_file(WEIGHTS).items()}

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from safetensors import safe_open
 
+from mirage_guard.concurrency.process import uninterrupted
 from mirage_guard.encoders.fingerprint import fingerprint_of, legacy_fingerprint_of
 from mirage_guard.encoders.pixels import Preprocess
 from mirage_guard.encoders.presets import verify_folder
@@ -92,7 +93,7 @@ class _WeightFile:
     """A safetensors file that stays open, so that it may be deleted or replaced while in use."""
 
     def __init__(self, path: Path) -> None:
-        with safe_open(path, "pt") as valid:
+        with uninterrupted(), safe_open(path, "pt") as valid:
             self.names: list[str] = valid.keys()
         self._file = path.open("rb")
         weakref.finalize(self, self._file.close)
