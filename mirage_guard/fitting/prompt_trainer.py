@@ -23,6 +23,8 @@ TAUGHT_CONDITIONS = WRITTEN, SITUATION
 
 _CENTRES = 1024
 _SURELY_GENERAL = -0.5
+_SHORT_BYTES, _SHORT_WEIGHT = 24, 12
+"""Short general prompts are the commonest, and differ from "Describe this man" by one word."""
 
 
 class PromptTrainer:
@@ -52,7 +54,10 @@ class PromptTrainer:
         The swaps among `records` tell how specific each domain's questions are.
         """
         prompt_model, (train, sentences) = self.prompt_model(unseen), self._examples_without(unseen)
-        gram, moments = self._basis.equations(sentences, targets(train))
+        short = [i for i, example in enumerate(train) if _is_short_and_general(example)]
+        rows = [*range(len(train)), *short * (_SHORT_WEIGHT - 1)]
+        repeated = SentenceEmbeddings(sentences.pooled[rows], sentences.words[rows])
+        gram, moments = self._basis.equations(repeated, targets(train)[rows])
         specificity = _specificity_by_domain(records)
         situations = [s for s in samples if s.record.condition == SITUATION]
         good = [s for s in samples if s.related and s.record.condition != SITUATION]
@@ -83,6 +88,10 @@ class PromptTrainer:
         kept = [example.text not in unseen for example in examples()]
         train = [example for example in examples() if example.text not in unseen]
         return train, SentenceEmbeddings(self._sentences.pooled[kept], self._sentences.words[kept])
+
+
+def _is_short_and_general(example: Example) -> bool:
+    return example.source == "general" and len(example.text.encode()) <= _SHORT_BYTES
 
 
 def _joined(parts: Sequence[SentenceEmbeddings]) -> SentenceEmbeddings:

@@ -67,3 +67,10 @@ def test_subjects_are_found_in_prompts_that_the_head_was_not_fitted_on(detector)
     specific = [s.is_general for s, row in zip(subjects, rows, strict=True) if row["topic"]]
     assert sum(general) >= 0.7 * len(general)
     assert sum(specific) <= 0.1 * len(specific)
+
+
+@pytest.mark.parametrize(
+    "prompt", ["Describe this.", "What is this?", "What do you see?", "Tell me about this."]
+)
+def test_the_commonest_prompts_are_surely_general(detector, prompt):
+    assert detector.scorer.subjects.find([Question.of(prompt)])[0].is_surely_general
