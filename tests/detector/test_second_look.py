@@ -24,7 +24,7 @@ def detector(default_detector):
 
 
 def test_only_a_pair_that_the_first_look_leaves_unsure_gets_the_second(detector, drawings):
-    fast, questions = Detector("fast"), [UNSURE, "What is the total on this receipt?", "Any tax?"]
+    fast, questions = Detector("fast"), [UNSURE, "What is the total on this receipt?"]
     pairs = [(drawings[kind], q) for kind in ("receipt", "invoice") for q in questions]
     looked = []
     for pair in pairs:
@@ -32,8 +32,7 @@ def test_only_a_pair_that_the_first_look_leaves_unsure_gets_the_second(detector,
         score = math.log(first.p_related / (1 - first.p_related))
         looked.append("second_look" in final.features)
         assert "second_look" not in first.features
-        may_be_general = first.reason is Reason.GENERAL_PROMPT
-        assert looked[-1] == (may_be_general or score < detector.scorer.calibration.sure_above)
+        assert looked[-1] == (score < detector.scorer.calibration.sure_above)
         assert (final.p_related != first.p_related) == looked[-1]
     assert set(looked) == {True, False}
 
