@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 _FRAMES_LOOKED_AT = 4
 _LARGEST_DROP = 0.6
-"""Times the log of the number of frames. On train pairs, unrelated frames gain less by chance."""
+"""Times the log of the number of frames. Chosen on train pairs: less lets more mismatches pass."""
 
 
 def averaged[Key](scores: Mapping[Key, float]) -> dict[Key, float]:
