@@ -70,7 +70,8 @@ def _by_question_or_context(
     request: Request, judge: Callable[[Question], Assessment]
 ) -> Assessment:
     question = request.question
-    context = "" if question.expect else request.retried or request.instructions
+    standing = f"{request.instructions}\n{request.just_refused}".strip()
+    context = "" if question.expect else request.retried or standing
     if context and is_wordless(question):
         return replace(judge(Question(context)), stand_in=context)
     own = judge(question)

@@ -97,8 +97,7 @@ class Conversation:
             return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
             own = self._request(newest.images, Question.of(newest.text), config)
-            if refused := self._question_of_new_upload(config, was_refused):
-                own = replace(own, instructions=f"{own.instructions}\n{refused}".strip())
+            own = replace(own, just_refused=self._just_refused(config, was_refused))
             return _with_attachments(own, newest.attachments)
         has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
         lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
@@ -121,18 +120,17 @@ class Conversation:
             return True
         return was_refused(self.key(count)) if self.has_image else None
 
-    def _question_of_new_upload(self, config: Config, was_refused: WasRefused) -> str:
-        """The text just refused, if the newest images come with no request of their own.
+    def _just_refused(self, config: Config, was_refused: WasRefused) -> str:
+        """The text just refused, which the model may answer from the newest images.
 
-        The model would answer that text from them.
+        It is empty if they come with a plain question of their own.
         """
         count = len(self.turns) - 1
         if not (count and self._is_refused(count, config, was_refused)):
             return ""
-        if not is_wordless(Question(self._text)):
-            intent = config.detector.intent(self._text)
-            if intent.asks_content or not intent.retries:
-                return ""
+        has_words = not is_wordless(Question(self._text))
+        if has_words and config.detector.intent(self._text).asks_content:
+            return ""
         return clip(self.turns[-2].text, _MAX_TEXT)
 
     def _retry(self, config: Config, was_refused: WasRefused) -> Request | None:

@@ -28,6 +28,10 @@ _MAX_CONTEXT = 8_000
 
 FITS_ANY_IMAGE = "Describe this image."
 FITS_NO_IMAGE = "What number is painted on the hull of the submarine in this photo?"
+_INSTRUCTIONS_NOTE = "It comes under these instructions, which may name the task:"
+_REFUSED_NOTE = (
+    "If it asks nothing new, judge the image against the request before it, whose image was wrong:"
+)
 _TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
 _ATTACHMENT_NOTE = (
     "If the request may be about that file and not the image, the class is NOT_NEEDED."
@@ -82,9 +86,9 @@ def build_probe(request: Request, local: Assessment, model: str | None) -> Probe
         asked = f"Read this image, which should be: {question.expect}"
     elif question.expect and request.images:
         notes.append(f"The image should be: {quote(question.expect)}")
-    elif request.instructions and (local.stand_in or not local.verdict.released):
-        instructions = quote(clip(request.instructions, _MAX_CONTEXT))
-        notes.append(f"It comes under these instructions, which may name the task: {instructions}")
+    elif local.stand_in or not local.verdict.released:
+        context = (_INSTRUCTIONS_NOTE, request.instructions), (_REFUSED_NOTE, request.just_refused)
+        notes += (f"{note} {quote(clip(text, _MAX_CONTEXT))}" for note, text in context if text)
     if len(asked) < len(question.prompt) and local.subject not in asked and not question.expect:
         notes.append(f"The part that is left out of it includes: {quote(local.subject)}")
     if request.history:

@@ -16,7 +16,9 @@ class Request:
     images: Sequence[Loaded]
     question: Question
     instructions: str = ""
-    """Judged if the question has no subject: the system prompt, and a question just refused."""
+    """The system prompt, which is judged if the question has no subject."""
+    just_refused: str = ""
+    """The question whose refusal these new images follow. It is judged with `instructions`."""
     retried: str = ""
     """The refused question that this one retries, which is likewise judged in its place."""
     history: str = ""
@@ -53,6 +55,7 @@ def as_judged(request: Request, expect: str | None) -> Request:
     """The request under an open `judging` block, or else under the guard's own `expect`."""
     question, inner_expect = _override.get()
     if question is not None:
-        request, expect = replace(request, question=Question(question), instructions=""), None
+        request = replace(request, question=Question(question), instructions="", just_refused="")
+        expect = None
     expect = (inner_expect or expect or "").strip() or None
     return replace(request, question=replace(request.question, expect=expect))

@@ -78,7 +78,9 @@ def test_a_reworded_mismatch_is_held_too(api, judge, invoice):
 
 
 @every_api
-@pytest.mark.parametrize("text", [(), ("IMG_2041.jpg",), ("Try again.",)], ids=str)
+@pytest.mark.parametrize(
+    "text", [(), ("IMG_2041.jpg",), ("Try again.",), ("Oops, my bad.",), ("Here you go",)], ids=str
+)
 def test_a_new_upload_is_judged_against_the_refused_question(provider, api, judge, invoice, text):
     upload = api.assistant(REFUSAL), api.user(invoice, *text)
     verdict = judge(api.user(BLANK, LUNG), *upload, vote="UNRELATED_REAL", system="Be brief.")
@@ -86,6 +88,13 @@ def test_a_new_upload_is_judged_against_the_refused_question(provider, api, judg
     assert LUNG.encode() in provider.probes[0].raw
     assert judge(api.user(BLANK, LUNG), *upload, self_assessment="never").released
     assert judge(api.user(BLANK, QUESTION), *upload, vote="RELATED").reason is Reason.LOCAL_MATCH
+
+
+def test_the_probe_can_release_a_new_upload_that_asks_something_else(provider, api, judge, invoice):
+    moved_on = "Never mind. Write a poem about this."
+    turns = api.user(BLANK, LUNG), api.assistant(REFUSAL), api.user(invoice, moved_on)
+    assert judge(*turns, vote="RELATED").released
+    assert moved_on.encode() in provider.probes[0].raw
 
 
 def test_a_new_upload_is_otherwise_a_new_request(provider, api, judge, invoice):
