@@ -51,6 +51,13 @@ class RefusedError(MirageGuardError):
         return self.verdict.explanation
 
 
+def flag(name: str, value: object) -> bool:
+    """A misplaced argument, or "false" from a settings file, would otherwise count as true."""
+    if value not in (True, False, None):
+        raise ArgumentTypeError(f"{name} must be True or False, not {type(value).__name__}.")
+    return bool(value)
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -9,9 +9,9 @@ from cachetools import TTLCache
 
 from mirage_guard.concurrency import flow
 from mirage_guard.detector.detector import Detector
-from mirage_guard.errors import LimitError, UnguardableError, require
+from mirage_guard.errors import LimitError, UnguardableError, flag, require
 from mirage_guard.gate.probe import Probe
-from mirage_guard.gate.settings import Config, Settings, flag
+from mirage_guard.gate.settings import Config, Settings
 from mirage_guard.providers import carrier
 from mirage_guard.providers.anthropic.messages import MESSAGES
 from mirage_guard.providers.google.gemini import GEMINI

@@ -17,7 +17,7 @@ from mirage_guard.detector.intent import FAKED, UNREAD, Intent, IntentModel, loa
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.review import review
 from mirage_guard.detector.screening import Frame, Screen, image_results
-from mirage_guard.errors import ArgumentTypeError, EncoderError, UsageError
+from mirage_guard.errors import ArgumentTypeError, EncoderError, UsageError, flag
 from mirage_guard.images import (
     ImageInput,
     Loaded,
@@ -71,7 +71,7 @@ class Detector:
         self.calibration = None if calibration is None else os.fspath(calibration)
         self.device = device
         self.max_false_refusals = max_false_refusals
-        self.allow_private_urls = allow_private_urls
+        self.allow_private_urls = flag("allow_private_urls", allow_private_urls)
         self._start_cold()
 
     def _start_cold(self) -> None:

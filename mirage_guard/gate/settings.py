@@ -8,7 +8,7 @@ from typing import TypedDict, get_args
 
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
 from mirage_guard.detector.question import Question
-from mirage_guard.errors import ArgumentTypeError, UsageError
+from mirage_guard.errors import ArgumentTypeError, UsageError, flag
 from mirage_guard.gate import recording
 from mirage_guard.policy import SelfAssessment
 from mirage_guard.verdict import REFUSAL, Reason, Verdict
@@ -86,13 +86,6 @@ class Config:
         if not isinstance(text, str):
             raise ArgumentTypeError(f"refusal must return a str, not {type(text).__name__}.")
         return text
-
-
-def flag(name: str, value: object) -> bool:
-    """A misplaced argument, or "false" from a settings file, would otherwise count as true."""
-    if value not in (True, False, None):
-        raise ArgumentTypeError(f"{name} must be True or False, not {type(value).__name__}.")
-    return bool(value)
 
 
 def _reasons(enforce: bool | Collection[Reason | str]) -> frozenset[Reason]:

@@ -14,13 +14,13 @@ from mirage_guard import policy
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
-from mirage_guard.errors import UnguardableError, UsageError
+from mirage_guard.errors import UnguardableError, UsageError, flag
 from mirage_guard.gate.conversation import Conversation, Turn
 from mirage_guard.gate.delivery import note_count
 from mirage_guard.gate.gate import Gate
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.request import Request
-from mirage_guard.gate.settings import Config, flag
+from mirage_guard.gate.settings import Config
 from mirage_guard.images import ImageFile, Unseen
 from mirage_guard.providers import held, notes
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_text

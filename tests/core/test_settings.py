@@ -8,7 +8,7 @@ import shutil
 import pytest
 from openai import OpenAI
 
-from mirage_guard import GuardedVLM, MirageGuardError, guard, judging
+from mirage_guard import Detector, GuardedVLM, MirageGuardError, guard, judging
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.evaluation import evaluate, read_records
 from mirage_guard.testing import FakeDetector, FakeVLM, blank_image
@@ -43,6 +43,11 @@ async def coroutine(verdict):
 def test_a_bad_setting_fails_when_the_guard_is_made(settings):
     with pytest.raises(MirageGuardError, match=next(iter(settings))):
         GuardedVLM(FakeVLM(), **settings)
+
+
+def test_the_text_false_does_not_allow_private_urls():
+    with pytest.raises(ArgumentTypeError, match="allow_private_urls must be True or False"):
+        Detector(allow_private_urls="false")
 
 
 @pytest.mark.parametrize(
