@@ -21,7 +21,7 @@ from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.progress import quiet
 from mirage_guard.evaluation.records import group_by_image
 from mirage_guard.fitting.samples import Sample
-from mirage_guard.gate.probe import MAX_IMAGES
+from mirage_guard.gate.probe import frames_shown
 from training.build import Build
 from training.corpus import by_domain, read_samples, touches
 from training.swaps import CHARTS, SCANS
@@ -131,9 +131,8 @@ def many_images(corpus: Path, encoder: str = "default") -> None:
 
 
 def _hides_the_last(verdict: Verdict) -> bool:
-    """Whether the request is refused, and its last image is not among the best, for a probe."""
-    *others, last = (image.p_related or 0.0 for image in verdict.images)
-    return not verdict.released and sum(other > last for other in others) >= MAX_IMAGES
+    """Whether the request is refused, and a probe would not show its last image."""
+    return not verdict.released and verdict.images[-1] not in frames_shown(verdict)
 
 
 @app.command()

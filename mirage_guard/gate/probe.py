@@ -15,12 +15,12 @@ from mirage_guard.images import ImageFile, Picture, Unseen
 from mirage_guard.images.export import THUMBNAIL_SIDE
 from mirage_guard.images.pdf import PdfReader
 from mirage_guard.policy import Assessment, Doubt
-from mirage_guard.verdict import Label
+from mirage_guard.verdict import ImageResult, Label, Verdict
 
 type ModelName = tuple[str, str | None]
 """An address, and a model there."""
 
-MAX_IMAGES = 4
+_MAX_FRAMES = 4
 _READING_SIDE = 1536  # On a thumbnail, no small print is legible.
 # In characters. The request is quoted at length, since a pasted text may hold its answer.
 _MAX_REQUEST = 50_000
@@ -122,13 +122,17 @@ def clip(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
-def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ...]:
-    """Thumbnails of the likeliest frames, in the request's order: it may say "the second"."""
-    results = local.verdict.images
+def frames_shown(verdict: Verdict) -> list[ImageResult]:
+    """The frames that a probe shows: the likeliest few, and a blank one that ends the request."""
+    results = verdict.images
     candidates = [result for result in results if result.label is not Label.BLANK] or results[:1]
-    shown = sorted(candidates, key=lambda result: -(result.p_related or 0.0))[:MAX_IMAGES]
-    if ends_in_blank(local.verdict):
-        shown.append(results[-1])
+    shown = sorted(candidates, key=lambda result: -(result.p_related or 0.0))[:_MAX_FRAMES]
+    return [*shown, results[-1]] if ends_in_blank(verdict) else shown
+
+
+def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ...]:
+    """Thumbnails, in the request's order: it may say "the second"."""
+    shown = frames_shown(local.verdict)
     images: list[ImageFile | Unseen] = []
     for index, image in enumerate(request.images):
         if isinstance(image, Picture):
