@@ -26,6 +26,7 @@ class Picture:
         self.reader = reader
         self._kept: dict[int, Image.Image] = {}
         self._kept_pixels = 0
+        self._thumbnails: dict[tuple[int, int], ImageFile] = {}
         self._is_as_stored: bool | None = None
 
     @cached_property
@@ -85,7 +86,9 @@ class Picture:
 
     def thumbnail(self, frame: int = 0, side: int = THUMBNAIL_SIDE) -> ImageFile:
         """A JPEG of `frames()[frame]` without tags, up to `side` pixels long."""
-        return export.thumbnail(self.reduced(frame, side), side)
+        if (frame, side) not in self._thumbnails:  # A probe is built after each look.
+            self._thumbnails[frame, side] = export.thumbnail(self.reduced(frame, side), side)
+        return self._thumbnails[frame, side]
 
     def reduced(self, frame: int, side: int) -> Image.Image:
         """`frames()[frame]`, but halved only while its short side stays at least `side`."""
