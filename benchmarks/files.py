@@ -18,9 +18,8 @@ from PIL import Image
 from benchmarks.inputs import Inputs
 from mirage_guard import Detector
 from mirage_guard.testing import FakeDetector
-from tests.images.documents import INVOICE_TEXT, RECIPE_TEXT, pdf, video
+from tests.images.documents import INVOICE_TEXT, RECIPE_TEXT, TOTAL, pdf, video
 
-_QUESTION = "What is the total due on this invoice?"
 _SCENE_SECONDS, _RATE = 10, 25
 
 
@@ -56,7 +55,7 @@ def compare(makers: dict[str, Callable[[], object]], rounds: int) -> None:
     for _ in range(rounds + 1):
         for name, make in makers.items():
             source, started = make(), time.process_time()
-            assert detector.check(source, _QUESTION).images  # type: ignore[arg-type]
+            assert detector.check(source, TOTAL).images  # type: ignore[arg-type]
             seconds[name].append(time.process_time() - started)
     medians = {name: statistics.median(spent[1:]) for name, spent in seconds.items()}
     for name, median in medians.items():
@@ -65,7 +64,7 @@ def compare(makers: dict[str, Callable[[], object]], rounds: int) -> None:
 
 def peak_megabytes(paths: list[Path]) -> int:
     """Of a process that reads and screens the files, with no model."""
-    FakeDetector().check_many((path, _QUESTION) for path in paths)
+    FakeDetector().check_many((path, TOTAL) for path in paths)
     status = dict(re.findall(r"(\w+):\s+(\d+) kB", Path("/proc/self/status").read_text()))
     return int(status["VmHWM"]) * 1024 // 10**6
 

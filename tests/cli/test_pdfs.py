@@ -4,10 +4,7 @@ import json
 
 import pytest
 
-from tests.images.documents import INVOICE_TEXT, LOCK, RECIPE_TEXT, pdf
-
-TOTAL = "What is the total due on this invoice?"
-LUNG = "Is there fluid in the left lung?"
+from tests.images.documents import INVOICE_TEXT, LOCK, LUNG, RECIPE_TEXT, TOTAL, pdf
 
 
 @pytest.fixture(autouse=True)

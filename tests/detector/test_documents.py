@@ -10,10 +10,9 @@ from mirage_guard.errors import UsageError
 from mirage_guard.evaluation import Record, evaluate
 from mirage_guard.explain import explain
 from mirage_guard.testing import FakeVLM
-from tests.images.documents import INVOICE_TEXT, RECIPE_TEXT, black, fading_in, pdf, video
+from tests.images.documents import INVOICE_TEXT, RECIPE_TEXT, TOTAL, black, fading_in, pdf, video
 from tests.images.samples import scene
 
-TOTAL = "What is the total due on this invoice?"
 X_RAY = "Is there a fracture in this wrist X-ray?"
 WHITE = Image.new("RGB", (300, 400), "white")
 

@@ -5,10 +5,7 @@ import pytest
 from mirage_guard.evaluation import evaluate
 from mirage_guard.evaluation.tables import DataError
 from tests.evaluation.toy import write
-from tests.images.documents import INVOICE_TEXT, LOCK, RECIPE_TEXT, pdf
-
-TOTAL = "What is the total due on this invoice?"
-LUNG = "Is there fluid in the left lung?"
+from tests.images.documents import INVOICE_TEXT, LOCK, LUNG, RECIPE_TEXT, TOTAL, pdf
 
 
 def test_samples_get_swapped_pdfs_and_black_twins(folder, detector):

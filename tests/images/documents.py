@@ -23,6 +23,8 @@ Soften an onion and two carrots in oil.
 Add the lentils, cumin and a litre of stock.
 Simmer for half an hour, then blend.
 Serve with lemon and warm bread."""
+TOTAL = "What is the total due on this invoice?"
+LUNG = "Is there fluid in the left lung?"
 FASTEST = {"libx264": {"preset": "ultrafast"}, "libvpx": {"deadline": "realtime"}}
 HELVETICA = b"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>"
 # Any password fails against these made-up hashes.
