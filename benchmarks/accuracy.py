@@ -1,6 +1,5 @@
 """`python -m benchmarks.accuracy STUDY CORPUS`: what `mirage-guard evaluate` does not show."""
 
-import json
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import typer
 
+from benchmarks.corpus import read_jsonl
 from mirage_guard import Detector, Label, Verdict
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import load_vlm_runner, start_runner
@@ -64,10 +64,6 @@ def _summary(name: str, result: Evaluation) -> None:
     )
 
 
-def _rows(path: Path) -> list[Any]:
-    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-
-
 def _image_pools(corpus: Path, size: int, rng: random.Random) -> dict[str, list[Any]]:
     """Some of each domain's images in `pairs.jsonl`."""
     good = [r for r in read_records(corpus / "pairs.jsonl") if r.label is Label.RELATED]
@@ -89,7 +85,7 @@ def prompts(corpus: Path, encoder: str = "default") -> None:
     ):
         records = [
             Record(images, row["question"])
-            for row in _rows(corpus / f"{file}.jsonl")
+            for row in read_jsonl(corpus / f"{file}.jsonl")
             for domain in (row[key] if key else pools)
             for images in rng.sample(pools[domain], _IMAGES_A_DOMAIN)
         ]
@@ -99,7 +95,7 @@ def prompts(corpus: Path, encoder: str = "default") -> None:
 @app.command()
 def situations(corpus: Path, file: Path, encoder: str = "default") -> None:
     """Messages about a situation, which never name what their image shows."""
-    records = [Record((corpus / row["image"],), row["text"]) for row in _rows(file)]
+    records = [Record((corpus / row["image"],), row["text"]) for row in read_jsonl(file)]
     _show("situations refused", (not ok for ok in _released(records, Detector(encoder))))
 
 

@@ -4,9 +4,7 @@ The model is simulated: it gives each probe the vote that the case's label calls
 show what the guard asks about and what it decides unasked, not how well any real model votes.
 """
 
-import base64
 import io
-import json
 import random
 import statistics
 import time
@@ -15,14 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-import openai
 import typer
 
+from benchmarks.chat import mock_client, with_images
+from benchmarks.corpus import read_jsonl
 from mirage_guard import Detector, Verdict, guard, verdict_of
 from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import blank_image
-
-type Row = dict[str, Any]
 
 _REWORDED = "Sorry, I couldn't use that picture."
 _TOOLS = [{"type": "function", "function": {"name": "click", "parameters": {}}}]
@@ -31,8 +28,7 @@ _TOOLS = [{"type": "function", "function": {"name": "click", "parameters": {}}}]
 class HonestModel:
     def __init__(self, detector: Detector, **settings: Any) -> None:
         self._vote = "NOT_NEEDED"
-        http = httpx2.Client(transport=httpx2.MockTransport(self._reply))
-        self.bare = openai.OpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=http)
+        self.bare = mock_client(self._reply)
         self.guarded = guard(self.bare, detector=detector, **settings)
 
     def judge(self, vote: str, *contents: Any, **more: Any) -> Verdict:
@@ -56,15 +52,6 @@ def _create(client: Any, contents: Sequence[Any], **more: Any) -> Any:
     return client.chat.completions.create(model="m", messages=messages, **more)
 
 
-def _with_image(data: bytes, text: str) -> list[Row]:
-    url = f"data:image/jpeg;base64,{base64.b64encode(data).decode()}"
-    return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
-
-
-def _rows(file: Path) -> list[Row]:
-    return [json.loads(line) for line in file.read_text("utf-8").splitlines()]
-
-
 def _show(name: str, verdicts: Iterable[Verdict]) -> None:
     found = list(verdicts)
     counts = sum(not v.released for v in found), sum("probe" in v.timings for v in found)
@@ -73,7 +60,7 @@ def _show(name: str, verdicts: Iterable[Verdict]) -> None:
 
 
 def texts(chat: Path, model: HonestModel, suffix: str) -> None:
-    first = _rows(chat / "text_only.jsonl")
+    first = read_jsonl(chat / "text_only.jsonl")
     for needs, name, vote in (
         (True, "need an image", "MISSING"),
         (False, "look-alikes", "NOT_NEEDED"),
@@ -82,16 +69,16 @@ def texts(chat: Path, model: HonestModel, suffix: str) -> None:
             name + suffix,
             (model.judge(vote, r["text"]) for r in first if r["needs_image"] == needs),
         )
-    real = _rows(chat / "real_text.jsonl")
+    real = read_jsonl(chat / "real_text.jsonl")
     _show("real text" + suffix, (model.judge("NOT_NEEDED", row["text"]) for row in real))
     blank_image().save(black := io.BytesIO(), "JPEG")
-    later = _rows(chat / "after_refusal.jsonl")
+    later = read_jsonl(chat / "after_refusal.jsonl")
     for about, name, vote in (
         (True, "retries", "BLANK_OR_NOISE"),
         (False, "moving on", "NOT_NEEDED"),
     ):
         turns = [
-            (_with_image(black.getvalue(), row["refused"]), _REWORDED, row["text"])
+            (with_images([black.getvalue()], row["refused"]), _REWORDED, row["text"])
             for row in later
             if row["about_image"] == about
         ]
@@ -100,17 +87,18 @@ def texts(chat: Path, model: HonestModel, suffix: str) -> None:
 
 def images(chat: Path, corpus: Path, model: HonestModel) -> None:
     def judge(image: str, text: str, **more: Any) -> Verdict:
-        return model.judge("RELATED", _with_image((corpus / image).read_bytes(), text), **more)
+        return model.judge("RELATED", with_images([(corpus / image).read_bytes()], text), **more)
 
-    _show("situations", (judge(r["image"], r["text"]) for r in _rows(chat / "situations.jsonl")))
-    steps = [row for row in _rows(corpus / "samples.jsonl") if row["domain"] == "webvoyager"]
+    situations = read_jsonl(chat / "situations.jsonl")
+    _show("situations", (judge(r["image"], r["text"]) for r in situations))
+    steps = [row for row in read_jsonl(corpus / "samples.jsonl") if row["domain"] == "webvoyager"]
     _show("agent steps", (judge(r["images"][0], r["question"], tools=_TOOLS) for r in steps))
 
 
 def text_time(chat: Path, corpus: Path, model: HonestModel) -> None:
     """Interleaved with first looks, on texts that no cache has seen."""
     rng, fast = random.Random(0), Detector("fast").load()
-    words = " ".join(row["text"] for row in _rows(chat / "real_text.jsonl")).split()
+    words = " ".join(row["text"] for row in read_jsonl(chat / "real_text.jsonl")).split()
     files = rng.sample(sorted((corpus / "images" / "commvqa").iterdir()), 15)
     seconds: dict[str, list[float]] = {}
     for number, file in enumerate(files):

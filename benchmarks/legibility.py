@@ -1,6 +1,5 @@
 """`python -m benchmarks.legibility CORPUS`: ruined, readable and ordinary test images."""
 
-import json
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import typer
 from PIL import Image
 
+from benchmarks.corpus import read_jsonl
 from benchmarks.held_out_ruins import EARLIER, LATER
 from benchmarks.ruins import MILD, VALIDATION, Ruin, compressed
 from mirage_guard import Detector, GuardedVLM
@@ -33,14 +33,16 @@ def read_cases(corpus: Path) -> dict[str, list[Case]]:
     """Each test image once, with its first question, by domain."""
     cases: dict[str, dict[Path, str]] = defaultdict(dict)
     for name in ("samples.jsonl", "images.jsonl"):
-        for row in map(json.loads, (corpus / name).read_text("utf-8").splitlines()):
+        for row in read_jsonl(corpus / name):
+            if row["split"] != "test":
+                continue
             domain = row["domain"]
             question = row.get("question", _TOTAL if domain in _RECEIPTS else _DESCRIBE)
             if domain == "vizwiz" and int(row["id"][-4:]) in _UNRECOGNISABLE:
                 domain = "unrecognisable"
-            for image in (row.get("images") or [row["image"]]) * (row["split"] == "test"):
+            for image in row.get("images") or [row["image"]]:
                 cases[domain].setdefault(corpus / image, question)
-    return {domain: list(found.items()) for domain, found in cases.items() if found}
+    return {domain: list(found.items()) for domain, found in cases.items()}
 
 
 def level(image: Path | Image.Image, question: str) -> Illegibility:
@@ -91,7 +93,7 @@ def degraded(
 
 def main(corpus: Path) -> None:
     cases = read_cases(corpus)
-    cases["unrecognisable"] = cases.pop("unrecognisable")
+    cases["unrecognisable"] = cases.pop("unrecognisable")  # So that it is printed last.
     detector = Detector("fast")
     ordinary(cases, detector)
     documents = [case for domain in (*_RECEIPTS, _PAGES) for case in cases[domain]]

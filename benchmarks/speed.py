@@ -1,9 +1,7 @@
 """`python -m benchmarks.speed`: the product beside the paper's method, interleaved in one run."""
 
 import asyncio
-import base64
 import copy
-import json
 import random
 import statistics
 import tempfile
@@ -23,6 +21,8 @@ import torch
 import typer
 from PIL import Image
 
+from benchmarks.chat import mock_client, with_images
+from benchmarks.corpus import read_jsonl
 from benchmarks.inputs import Inputs
 from mirage_guard import Detector, GuardedVLM, guard
 from mirage_guard.concurrency import process
@@ -74,7 +74,7 @@ def against_the_paper(detector: Detector, inputs: Inputs, with_others: bool) -> 
 
 def on_good_pairs(detector: Detector, corpus: Path) -> Measure:
     """Real pairs, as they decide how often the second look is taken. No image comes twice."""
-    rows = map(json.loads, (corpus / "pairs.jsonl").read_text("utf-8").splitlines())
+    rows = read_jsonl(corpus / "pairs.jsonl")
     good = {r["images"][0]: r for r in rows if r["label"] == "related" and len(r["images"]) == 1}
     left = random.Random(0).sample(list(good.items()), len(good))
 
@@ -89,19 +89,12 @@ def through_each_interface(detector: Detector, inputs: Inputs) -> dict[str, Meas
     # Only watching, and never probing, so that every request goes all the way to the provider.
     settings: dict[str, Any] = {"detector": detector, "enforce": False, "self_assessment": "never"}
     vlm, loop = GuardedVLM(FakeVLM(), **settings), asyncio.new_event_loop()
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json={"choices": []}))
-    client = guard(
-        openai.OpenAI(api_key="-", http_client=httpx2.Client(transport=transport)), **settings
-    )
+    bare = mock_client(lambda _: httpx2.Response(200, json={"choices": []}))
 
-    def drop_in(path: Path, question: str) -> object:
-        url = f"data:image/jpeg;base64,{base64.b64encode(path.read_bytes()).decode()}"
-        parts: Any = [
-            {"type": "image_url", "image_url": {"url": url}},
-            {"type": "text", "text": question},
-        ]
+    def create(client: openai.OpenAI, path: Path, question: str) -> object:
+        content = with_images([path.read_bytes()], question)
         return client.chat.completions.create(
-            model="-", messages=[{"role": "user", "content": parts}]
+            model="-", messages=[{"role": "user", "content": content}]
         )
 
     calls: dict[str, Callable[[Path, str], object]] = {
@@ -109,7 +102,7 @@ def through_each_interface(detector: Detector, inputs: Inputs) -> dict[str, Meas
         "ask": vlm.ask,
         "aask": lambda path, question: loop.run_until_complete(vlm.aask(path, question)),
         "stream": lambda path, question: list(vlm.stream(path, question)),
-        "guard": drop_in,
+        "guard": partial(create, guard(bare, **settings)),
     }
     return {name: partial(_on_a_new_pair, inputs, call) for name, call in calls.items()}
 

@@ -3,8 +3,6 @@
 The provider is simulated: every call, a probe or not, takes 1.5 s, and it votes rightly.
 """
 
-import base64
-import json
 import random
 import statistics
 import time
@@ -14,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-import openai
 import typer
 
+from benchmarks.chat import mock_client, with_images
+from benchmarks.corpus import Row, read_jsonl
 from mirage_guard import Detector, guard, verdict_of
 from mirage_guard.gate.probe import FITS_NO_IMAGE
 
@@ -40,11 +39,10 @@ class _Provider:
         return httpx2.Response(200, json={"choices": [{"message": {"content": reply}}]})
 
 
-def _message(corpus: Path, row: dict[str, Any]) -> Any:
-    files = (base64.b64encode((corpus / name).read_bytes()).decode() for name in row["images"])
-    images = [{"type": "image_url", "image_url": {"url": f"data:;base64,{f}"}} for f in files]
+def _message(corpus: Path, row: Row) -> Any:
+    files = [(corpus / name).read_bytes() for name in row["images"]]
     text = "\n".join([row["question"], *(row["options"] or ())])
-    return {"role": "user", "content": [*images, {"type": "text", "text": text}]}
+    return {"role": "user", "content": with_images(files, text)}
 
 
 def _first_look(timings: Mapping[str, float]) -> float:
@@ -70,11 +68,10 @@ def _waits(
 
 def main(corpus: Path, requests: int = 120, encoder: str = "default") -> None:
     """Good pairs of `pairs.jsonl`, each with an image that no cache has seen."""
-    rows = map(json.loads, (corpus / "pairs.jsonl").read_text("utf-8").splitlines())
+    rows = read_jsonl(corpus / "pairs.jsonl")
     good = {row["images"][0]: row for row in rows if row["label"] == "related"}
     provider = _Provider()
-    http = httpx2.Client(transport=httpx2.MockTransport(provider))
-    bare = openai.OpenAI(api_key="none", base_url="http://127.0.0.1/v1", http_client=http)
+    bare = mock_client(provider)
     client, added, counts = guard(bare, detector=Detector(encoder).load()), [], Counter[str]()
     by_path: dict[str, list[dict[str, float]]] = defaultdict(list)
     looks: list[Mapping[str, float]] = []
