@@ -103,6 +103,7 @@ def through_each_interface(detector: Detector, inputs: Inputs) -> dict[str, Meas
         "aask": lambda path, question: loop.run_until_complete(vlm.aask(path, question)),
         "stream": lambda path, question: list(vlm.stream(path, question)),
         "guard": partial(create, guard(bare, **settings)),
+        "the SDK's own part of that": partial(create, bare),
     }
     return {name: partial(_on_a_new_pair, inputs, call) for name, call in calls.items()}
 
