@@ -11,13 +11,13 @@ from typing import Any
 
 from mirage_guard.errors import UsageError
 from mirage_guard.evaluation.tables import Cells, word
+from mirage_guard.images.sources import is_url
 from mirage_guard.verdict import Label
 
 _LABELS = {label.value: label for label in Label} | {
     "unrelated_real": Label.UNRELATED,
     "blank_or_noise": Label.BLANK,
 }
-_URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 # How spreadsheets, R, pandas and databases write an empty cell.
 _NOTHING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
 
@@ -77,7 +77,7 @@ def _source(name: object, folder: Path) -> str:
     if not isinstance(name, str):
         raise UsageError("An image must be a path or a URL.")
     name = name.strip()
-    if _URL.match(name):
+    if is_url(name):
         return name
     # os.path, which unlike pathlib raises for no name.
     written = os.path.expanduser(name)  # noqa: PTH111

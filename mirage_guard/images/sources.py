@@ -108,6 +108,10 @@ def media_type_of(start: bytes) -> str:
     return PDF if is_pdf(start) else ""
 
 
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and _URL.match(source) is not None
+
+
 def is_remote(source: object) -> bool:
     scheme = _URL.match(source) if isinstance(source, str) else None
     return bool(scheme and scheme[1].lower() != "data:")
@@ -131,7 +135,7 @@ def _open(source: Any, allow_private_urls: bool) -> list[Picture]:
         return [source]
     if isinstance(source, UnusableImage):
         raise source
-    if isinstance(source, str) and _URL.match(source):
+    if is_url(source):
         return [open_url(source, allow_private_urls=allow_private_urls)]
     if isinstance(source, Image.Image):
         return [Picture(_file_behind(source) or MemoryReader(source))]
