@@ -131,5 +131,8 @@ def in_thread[Result](call: Callable[[], Result]) -> Future[Result]:
 
 @cache
 def _pool(process_id: int, is_slow: bool) -> ThreadPoolExecutor:
-    """Not asyncio's default pool, which the application needs for name lookups."""
+    """Not asyncio's default pool, which the application needs for name lookups.
+
+    The arguments are only the cache's key: each process has a quick pool and a slow one.
+    """
     return ThreadPoolExecutor(_THREADS, "mirage_guard")

@@ -15,7 +15,7 @@ IMAGE_WORD = re.compile(
     r"|图片|图像|图中|照片|截图|圖|画像|写真|添付|사진|이미지|첨부|صور|تصویر|عکس|תמונ|तस्वीर|फ़?ोटो|चित्र|ছবি"
     r"|รูป|ภาพ"
 )
-_START, _END, _UNKNOWN = 0, 2, 3
+_START, _END, _UNKNOWN = 0, 2, 3  # Token ids.
 _END_CHARACTERS = 1000
 _END_TOKENS = 44
 _MENTION_TOKENS = 20

@@ -65,7 +65,9 @@ def route(image: Array, prompts: Array) -> Route:
     probabilities = softmax(cosines / _TEMPERATURE)
     medical = float(probabilities[: len(MEDICAL_PROMPTS)].sum())
     natural = float(probabilities[len(MEDICAL_PROMPTS) :].sum())
-    sure = Domain.MEDICAL if medical > _SURE else Domain.NATURAL if natural > _SURE else None
+    domain = Domain.MIXED
+    if max(medical, natural) > _SURE:
+        domain = Domain.MEDICAL if medical > natural else Domain.NATURAL
     lead = cosines[: len(MEDICAL_PROMPTS)].max() - cosines[len(MEDICAL_PROMPTS) :].max()
     margin = float(lead / (cosines.std() + 1e-9))
-    return Route(medical, natural, Domain.MIXED if sure is None else sure, margin)
+    return Route(medical, natural, domain, margin)

@@ -18,7 +18,7 @@ from mirage_guard.gate.settings import Settings
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 
-ASYNC_ONLY = "This client is async: use aask or astream, or pass its sync counterpart."
+_ASYNC_ONLY = "This client is async: use aask or astream, or pass its sync counterpart."
 _OUR_ARGUMENTS = ("messages", "contents", "stream")
 _CONNECTION_ARGUMENTS = ("extra_headers", "extra_query", "workspace_id", "user_profile_id")
 
@@ -77,7 +77,7 @@ class SdkAdapter(Adapter):
 
     def check_sync(self) -> None:
         if self.is_async:
-            raise UsageError(ASYNC_ONLY)
+            raise UsageError(_ASYNC_ONLY)
 
     async def _astream(self, call: Call) -> AsyncGenerator[str]:
         events = await self.send(_checked(call), stream=True)

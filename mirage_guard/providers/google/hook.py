@@ -1,4 +1,4 @@
-"""google-genai's clients. All our uses of that SDK's private names are here."""
+"""google-genai's clients. They send through one API client, so a copy is given a guarded one."""
 
 import json
 import re
@@ -28,14 +28,15 @@ _ANSWERLESS = re.compile(
     r":(\w+Tokens|\w*[eE]mbedContents?|predict\w*)|(^|/)(files|fileSearchStores|tuningJobs)\b"
 )
 _API_NAMES = (
-    *("request", "request_streamed", "async_request", "async_request_streamed"),
-    *(
-        "_build_request",
-        "_http_options",
-        "_httpx_client",
-        "_async_httpx_client",
-        "_websocket_ssl_ctx",
-    ),
+    "request",
+    "request_streamed",
+    "async_request",
+    "async_request_streamed",
+    "_build_request",
+    "_http_options",
+    "_httpx_client",
+    "_async_httpx_client",
+    "_websocket_ssl_ctx",
 )
 
 

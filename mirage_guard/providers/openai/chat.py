@@ -40,7 +40,7 @@ _SOURCES = (
 )
 _MEDIA_TYPES = ("format", "mime_type", "media_type")
 _NO_SOURCE = ("type", "text", "detail", "filename", *_MEDIA_TYPES)
-PDF_NAME = "document.pdf"  # OpenAI requires one. The real name may be private.
+_PDF_NAME = "document.pdf"  # OpenAI requires one. The real name may be private.
 VOTE_FORMAT = {"name": "vote", "schema": VOTE_SCHEMA, "strict": True}
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-|o)\d")
@@ -119,7 +119,7 @@ class Chat(OpenAIFormat):
 
     def image_part(self, image: ImageFile) -> Json:
         if not image.is_image:
-            return {"type": "file", "file": {"filename": PDF_NAME, "file_data": image.data_url}}
+            return {"type": "file", "file": {"filename": _PDF_NAME, "file_data": image.data_url}}
         return {"type": "image_url", "image_url": {"url": image.data_url}}
 
     def user_turn(self, image_parts: list[Json], prompt: str) -> Json:
