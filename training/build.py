@@ -28,7 +28,7 @@ from training.corpus import MEASURE_ONLY, limited, read_samples, voted_records
 from training.made_up import is_read_as_meant, made_up_records
 from training.readout import ReadoutTrainer
 from training.swaps import swaps
-from training.written import unasked_images, written_records
+from training.written import detail_records, unasked_images, written_records
 
 
 def training_records(corpus: Path) -> tuple[list[Record], list[Record]]:
@@ -39,7 +39,8 @@ def training_records(corpus: Path) -> tuple[list[Record], list[Record]]:
     have_votes = {record.id for record in voted if record.label is Label.RELATED}
     real = [*voted, *(s for s in kept if s.id not in have_votes), *swaps(kept, rng)]
     images = [*kept, *unasked_images(corpus)]
-    return real, [*written_records(corpus, images, rng), *made_up_records(images, rng)]
+    written = [*written_records(corpus, images, rng), *detail_records(corpus, rng)]
+    return real, [*written, *made_up_records(images, rng)]
 
 
 class Build:

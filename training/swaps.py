@@ -55,6 +55,16 @@ def swaps(samples: list[Record], rng: random.Random) -> list[Record]:
     return [r for r in records if r.domain != "pathvqa" or shown_domain(r) != "pathvqa"]
 
 
+def swaps_within_domain(samples: list[Record], condition: str, rng: random.Random) -> list[Record]:
+    """Up to one negative a sample."""
+    words, domains, records = _Words(samples), by_domain(samples), []
+    for sample in samples:
+        drawn = rng.choices(domains[sample.domain], k=_CANDIDATES)
+        near = [shown for shown in drawn if words.rule_out(sample, shown)]
+        records += [mismatch(sample, shown, condition) for shown in near[:1]]
+    return records
+
+
 class _Words:
     """What is known of each image: the words of its own questions and answers."""
 

@@ -12,6 +12,7 @@ from mirage_guard.detector.features.second_look import Readout, ReadoutScore
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
+from mirage_guard.evaluation.records import SITUATION, WRITTEN
 from mirage_guard.fitting.clusters import GoodPairs
 from mirage_guard.fitting.cross_validation import CrossValidation
 from mirage_guard.fitting.held_out import (
@@ -22,7 +23,7 @@ from mirage_guard.fitting.held_out import (
     held_out_features,
     nothing,
 )
-from mirage_guard.fitting.prompt_trainer import TAUGHT_CONDITIONS, PromptTrainer
+from mirage_guard.fitting.prompt_trainer import PromptTrainer
 from mirage_guard.fitting.samples import Sample
 from mirage_guard.fitting.thresholds import updated_quantiles
 
@@ -33,6 +34,8 @@ _UNUSED = (
     # These cost time, and a fit for one encoder knows that encoder's scale.
     *(feature.name for feature in STANDARDISED_FEATURES),
 )
+_TAUGHT_CONDITIONS = WRITTEN, SITUATION
+"""Of made-up prompts, those that teach the prompt model. The others are made of its examples."""
 
 type ReadoutScores = Sequence[Sequence[ReadoutScore]]
 """For each sample, the read-out's score of each frame."""
@@ -63,7 +66,7 @@ class FromScratch:
         readout_scores: Sequence[ReadoutScores] = (),
     ) -> None:
         self._samples, self._everything, self._runner = samples, [*samples, *made_up], runner
-        taught = [*samples, *(s for s in made_up if s.record.condition in TAUGHT_CONDITIONS)]
+        taught = [*samples, *(s for s in made_up if s.record.condition in _TAUGHT_CONDITIONS)]
         records = [sample.record for sample in taught]
         self._pairs = GoodPairs(self._everything)
         self._prompt_model = trainer.prompt_models(taught, records)

@@ -13,13 +13,10 @@ from mirage_guard.detector.vectors import Array, normalized
 from mirage_guard.encoders.base import SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import IN_DOMAIN, SITUATION, WRITTEN, Record
+from mirage_guard.evaluation.records import IN_DOMAIN, SITUATION, Record
 from mirage_guard.fitting.clusters import cluster, cluster_means
 from mirage_guard.fitting.held_out import Exclude
 from mirage_guard.fitting.samples import Sample, label_trust
-
-TAUGHT_CONDITIONS = WRITTEN, SITUATION
-"""Of made-up prompts, those to fit on. The others are composed of the example sentences."""
 
 _CENTRES = 1024
 _SURELY_GENERAL = -0.5

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mirage_guard import Label
 from mirage_guard.evaluation.records import SITUATION, WRITTEN, Record
-from training.swaps import CHARTS, PHOTOS, SCANS
+from training.swaps import CHARTS, PHOTOS, SCANS, swaps_within_domain
 
 _HERE = Path(__file__).parent
 _IMAGES_A_PROMPT = 3
@@ -28,6 +28,16 @@ def unasked_images(corpus: Path) -> list[Record]:
         for row in rows
         if row["split"] == "train"
     ]
+
+
+def detail_records(corpus: Path, rng: random.Random) -> list[Record]:
+    """Questions that tell one chart, page or scene from another, each also with such another."""
+    good = []
+    for file in sorted((_HERE / "details").glob("*.tsv")):
+        for name, text in (line.split("\t") for line in file.read_text("utf-8").splitlines()):
+            image = corpus / "images" / f"{name}.jpg"
+            good.append(Record((image,), text, domain=image.parent.name, condition=WRITTEN))
+    return [*good, *swaps_within_domain(good, "detail_swap", rng)]
 
 
 def written_records(corpus: Path, samples: list[Record], rng: random.Random) -> list[Record]:
