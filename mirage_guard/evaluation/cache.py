@@ -127,9 +127,8 @@ class DiskCachedVlmRunner(VlmRunner):
     def __init__(self, plain: VlmRunner, cache: DiskCache) -> None:
         super().__init__(plain.fingerprint, plain.model, plain.runtime, plain.queue)
         self._plain, self._cache = plain, cache
-        self._texts_a_pass = (
-            PACKED_TEXTS  # a fit has many texts an image, and rounding can't hurt it
-        )
+        # A fit has many texts an image, and rounding can't hurt it.
+        self._texts_a_pass = PACKED_TEXTS
 
     @cached_property
     def _namespace(self) -> str:

@@ -20,7 +20,7 @@ from mirage_guard.fitting.samples import Sample, label_trust
 
 _CENTRES = 1024
 _SURELY_GENERAL = -0.5
-_SHORT_BYTES, _SHORT_WEIGHT = 24, 12
+_SHORT_BYTES, _SHORT_WEIGHT = 28, 2
 """Short general prompts are the commonest, and differ from "Describe this man" by one word."""
 
 
