@@ -8,7 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from mirage_guard.detector.features.second_look import Perceptron, Readout, ReadoutScore, pooled
+from mirage_guard.detector.features.second_look import (
+    Perceptron,
+    Readout,
+    ReadoutScore,
+    pooled_row,
+    token_rows,
+)
 from mirage_guard.detector.vectors import Array
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.cross_validation import sample_weights
@@ -16,13 +22,13 @@ from mirage_guard.fitting.fit import ReadoutScores
 from mirage_guard.fitting.samples import Sample
 from training.corpus import touches
 
-_UNITS = 128
+_UNITS = 64
 _EPOCHS = 4
 """More fit the corpus better, and unseen domains worse."""
 _BATCH = 128
-_LEARNING_RATE = 7e-4
+_LEARNING_RATE = 1e-3
 _WEIGHT_DECAY = 0.1
-_INPUT_DROPOUT = 0.4
+_INPUT_DROPOUT = 0.35
 _FOLDS = 4
 # Held out together, to save fits. Data sets of the same kind of image share a group.
 _DOMAIN_GROUPS = (
@@ -43,10 +49,7 @@ class ReadoutTrainer:
         frames = np.array([len(sample.states) for sample in samples])
         self._owners = np.repeat(np.arange(len(samples)), frames)
         states = [own for sample in samples for own in sample.states]
-        self._inputs = (
-            _Inputs([pooled(own)[None] for own in states]),
-            _Inputs([own[:-1] for own in states]),
-        )
+        self._inputs = [_Inputs([*map(rows, states)]) for rows in (pooled_row, token_rows)]
         self._related = torch.tensor([float(samples[owner].related) for owner in self._owners])
         weights = (sample_weights(real, made_up) / frames.clip(1))[self._owners]
         self._weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
@@ -122,22 +125,19 @@ class _Inputs:
     def __init__(self, examples: list[Array]) -> None:
         sample = torch.tensor(np.concatenate(examples[::10])).float()
         self._scale, self._mean = torch.std_mean(sample, dim=0)
-        self._rows = [((torch.tensor(e) - self._mean) / self._scale).bfloat16() for e in examples]
+        self._rows = [((torch.tensor(e) - self._mean) / self._scale).half() for e in examples]
         self.width = len(self._mean)
         # Drawn once: a new dropout mask for each batch would take longer than the step.
         longest = _BATCH * max(map(len, examples))
         draws = torch.rand(longest + 1024, self.width, generator=torch.Generator().manual_seed(0))
-        self._masks = (draws > _INPUT_DROPOUT).bfloat16() / (1 - _INPUT_DROPOUT)
+        self._masks = (draws > _INPUT_DROPOUT) / (1 - _INPUT_DROPOUT)
 
     def score(self, model: nn.Module, batch: torch.Tensor) -> torch.Tensor:
         examples = [self._rows[index] for index in batch.tolist()]
-        rows, lengths = torch.cat(examples), torch.tensor([len(own) for own in examples])
+        rows, lengths = torch.cat(examples).float(), torch.tensor([len(own) for own in examples])
         if model.training:
             rows *= self._masks[int(torch.randint(1024, ())) :][: len(rows)]
-        # Padded to a few sizes, since oneDNN compiles a kernel for each.
-        padded = nn.functional.pad(rows, (0, 0, 0, -len(rows) % _BATCH))
-        with torch.autocast("cpu", torch.bfloat16):
-            outputs = model(padded)[: len(rows)].float()
+        outputs = model(rows)
         present = torch.arange(int(lengths.max())) < lengths[:, None]
         grid = outputs.new_zeros(*present.shape, 2).index_put((present,), outputs)
         attention = grid[..., 1].masked_fill(~present, -torch.inf).softmax(dim=1)

@@ -83,7 +83,7 @@ class Detector:
         """Load now, so that the first request does not wait."""
         _ = self.scorer, self._intent_model()
         if self.scorer.vlm:
-            self.scorer.vlm.model()
+            self.scorer.vlm.load()
         return self
 
     def check(

@@ -20,8 +20,8 @@ _SECOND_LOOK = {
 _FUSION = {f"second_look.{name}": attribute for name, attribute in format_1.FUSION.items()}
 _PERCEPTRON = ("mean", "scale", "hidden_weights", "hidden_bias", "weights", "bias")
 _WHOLE = {f"second_look.whole.{name}": name for name in _PERCEPTRON}
-_BY_TOKEN = {f"second_look.by_token.{name}": name for name in _PERCEPTRON}
-_FLOAT16 = ("second_look.whole.hidden_weights", "second_look.by_token.hidden_weights")
+_BY_TOKEN = {f"second_look.contrast.{name}": name for name in _PERCEPTRON}
+_FLOAT16 = ("second_look.whole.hidden_weights", "second_look.contrast.hidden_weights")
 
 
 def encode(calibration: Calibration) -> dict[str, Any]:

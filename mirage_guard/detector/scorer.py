@@ -159,7 +159,7 @@ class Scorer:
         look, chosen = self.calibration.second_look, [most_promising(s.scores) for s in batch]
         assert look is not None and self.vlm is not None
         pairs = [(f, s.subject.text) for s, own in zip(batch, chosen, strict=True) for f in own]
-        states, looked = iter(self.vlm.read_pairs(pairs)), []
+        states, looked = iter(self.vlm.read_against_grey(pairs)), []
         for scoring, frames in zip(batch, chosen, strict=True):
             features = dict(scoring.features)
             for frame in frames:

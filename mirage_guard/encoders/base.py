@@ -30,6 +30,14 @@ class SentenceEmbeddings:
 
 
 @dataclass(frozen=True)
+class PairStates:
+    """A VLM's states as it reads one text after an image (`seen`), and after a grey one."""
+
+    seen: Array
+    unseen: Array
+
+
+@dataclass(frozen=True)
 class PairEmbedding:
     """Unit vectors (dim), and the mean cosine of the text's best patches at each layer (layers)."""
 

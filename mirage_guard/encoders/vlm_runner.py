@@ -1,11 +1,14 @@
 """Runs the second look's model on an encoder's work queue, in batches, and caches its images."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
+
+from PIL import Image
 
 from mirage_guard.concurrency.cache import BatchCache
 from mirage_guard.concurrency.lazy import Lazy
-from mirage_guard.encoders.base import Array, KeyedImage
+from mirage_guard.encoders.base import Array, KeyedImage, PairStates
 from mirage_guard.encoders.runner import Group, Pair, in_batches, map_by_image
 
 if TYPE_CHECKING:  # these import torch
@@ -17,6 +20,7 @@ _IMAGES_KEPT = 128
 _PAIRS_KEPT = 256
 PACKED_TEXTS = 24
 """The most texts in one pass, whose attention grows with the square of its length."""
+_GREY: KeyedImage = SimpleNamespace(key="grey", pixels=Image.new("RGB", (1, 1), "grey"))
 
 
 class VlmRunner:
@@ -35,6 +39,14 @@ class VlmRunner:
 
     def model(self) -> SmolVlm:
         return self._model.get(self._load)
+
+    def load(self) -> None:
+        """Do now what every pair needs: load the model, and encode the grey image."""
+        self.read_pairs([(_GREY, "")])
+
+    def read_against_grey(self, pairs: Sequence[Pair]) -> list[PairStates]:
+        states = self.read_pairs([*pairs, *((_GREY, text) for _, text in pairs)])
+        return list(map(PairStates, states[: len(pairs)], states[len(pairs) :], strict=True))
 
     def read_pairs(self, pairs: Sequence[Pair]) -> list[Array]:
         """Each pair's states, as `SmolVlm.read` gives them. An image is encoded only once."""

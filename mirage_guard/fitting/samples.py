@@ -12,7 +12,7 @@ from mirage_guard.detector.prompt.sentence_head import SentenceHead
 from mirage_guard.detector.prompt.subject import Subject, SubjectFinder
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.vectors import Array
-from mirage_guard.encoders.base import SentenceEmbeddings
+from mirage_guard.encoders.base import PairStates, SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.evaluation.progress import Progress
@@ -36,7 +36,7 @@ class Sample:
     passages: SentenceEmbeddings
     frames: list[Evidence]
     image_hashes: list[int]
-    states: list[Array]
+    states: list[PairStates]
     """The second look's, one a frame, if it was taken."""
     question_fold: int = 0
     """The fold of the image that the question was really asked of."""
@@ -78,7 +78,8 @@ def encode(
         pairs = [(frame, subject.text) for _, subject in asked for frame in frames]
         evidence = iter(gather_evidence(pairs, runner, prompt_model.routing, baseline))
         unsure = [(f, s.text) for _, s in asked if s.p_general < _NEVER_SCORED for f in frames]
-        states = dict(zip(unsure, vlm.read_pairs(unsure), strict=True)) if vlm and unsure else {}
+        read = vlm.read_against_grey(unsure) if vlm and unsure else []
+        states = dict(zip(unsure, read, strict=False))
         hashes = [int.from_bytes(frame.picture.key[:4]) for frame in frames]
         samples += [
             Sample(

@@ -24,7 +24,7 @@ def detector(default_detector):
 
 
 def test_only_a_pair_that_the_first_look_leaves_unsure_gets_the_second(detector, drawings):
-    fast, questions = Detector("fast"), [UNSURE, "What is the total on this receipt?"]
+    fast, questions = Detector("fast"), [UNSURE, "What is the total on this receipt?", "Any tax?"]
     pairs = [(drawings[kind], q) for kind in ("receipt", "invoice") for q in questions]
     looked = []
     for pair in pairs:
@@ -50,11 +50,17 @@ def test_a_prompt_that_assumes_something_slight_is_judged(detector, drawings, qu
     assert detector.check(drawings["table"], question).reason is Reason.LOCAL_MISMATCH
 
 
+@pytest.mark.parametrize("question", ["Any tax?", "Wrist broken?", "which breed"])
+def test_a_very_short_question_keeps_its_subject(detector, drawings, question):
+    assert detector.check(drawings["slide"], question).reason is not Reason.GENERAL_PROMPT
+
+
 def test_many_unrelated_images_are_refused_and_only_a_few_get_the_second_look(
     detector, drawings, monkeypatch
 ):
-    read, looked_at = detector.scorer.vlm.read_pairs, []
-    monkeypatch.setattr(detector.scorer.vlm, "read_pairs", lambda p: looked_at.extend(p) or read(p))
+    vlm, looked_at = detector.scorer.vlm, []
+    read = vlm.read_against_grey
+    monkeypatch.setattr(vlm, "read_against_grey", lambda p: looked_at.extend(p) or read(p))
     verdict = detector.check(list(drawings.values()), UNSURE)
     assert [image.label for image in verdict.images] == ["unrelated"] * 12
     assert (verdict.released, len(looked_at)) == (False, 4)

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.loading import load_runner, load_vlm_runner, start_runner
@@ -98,6 +99,21 @@ def test_the_runner_encodes_an_image_once_and_prints_nothing(
     assert len(encoded) == 1
     assert len({own.tobytes() for own in states}) == 31
     assert capfd.readouterr() == ("", "")
+
+
+def test_each_text_is_also_read_once_after_a_grey_image(small_vlm, drawings, monkeypatch):
+    runner = load_vlm_runner(Preset(str(small_vlm[1])), load_runner("fast", "cpu"))
+    model, texts = runner.model(), []
+    read = model.read
+    monkeypatch.setattr(model, "read", lambda packs: texts.extend(packs) or read(packs))
+    images = drawings["form"], drawings["slide"], Image.new("RGB", (90, 60), "grey")
+    pairs = [(SimpleNamespace(key=n, pixels=i), "Who signed?") for n, i in enumerate(images)]
+
+    form, slide, grey = runner.read_against_grey(pairs)
+    assert len(texts) == 4
+    assert form.unseen is slide.unseen
+    assert not np.allclose(form.seen, form.unseen, atol=1e-3)
+    np.testing.assert_array_equal(grey.seen, grey.unseen)
 
 
 def test_a_damaged_folder_is_named(tmp_path):

@@ -79,7 +79,9 @@ def test_a_reworded_mismatch_is_held_too(api, judge, invoice):
 
 @every_api
 @pytest.mark.parametrize(
-    "text", [(), ("IMG_2041.jpg",), ("Try again.",), ("Oops, my bad.",), ("Here you go",)], ids=str
+    "text",
+    [(), ("IMG_2041.jpg",), ("Try again.",), ("Sorry, wrong file",), ("Here you go",)],
+    ids=str,
 )
 def test_a_new_upload_is_judged_against_the_refused_question(provider, api, judge, invoice, text):
     upload = api.assistant(REFUSAL), api.user(invoice, *text)

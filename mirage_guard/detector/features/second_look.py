@@ -7,6 +7,7 @@ import numpy as np
 
 from mirage_guard.detector.features.feature import QUESTION_KIND, SECOND_LOOK, Feature
 from mirage_guard.detector.vectors import Array, softmax
+from mirage_guard.encoders.base import PairStates
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,12 @@ class Readout:
     """Each perceptron is an ensemble, with a score and an attention logit for every member."""
 
     whole: Perceptron
-    """Scores `pooled(states)`. It is the better one at images of the wrong kind."""
+    """Scores `pooled_row`. It is the better one at images of the wrong kind."""
     by_token: Perceptron
-    """Scores each token and pools by attention, so one word can decide."""
+    """Scores `token_rows` and pools by attention, so one word can decide."""
 
-    def score(self, states: Array) -> ReadoutScore:
-        whole, by_token = self.whole(pooled(states)[None]), self.by_token(states[:-1])
+    def score(self, states: PairStates) -> ReadoutScore:
+        whole, by_token = self.whole(pooled_row(states)), self.by_token(token_rows(states))
         return ReadoutScore(_attend(whole), _attend(by_token))
 
 
@@ -54,9 +55,14 @@ def _attend(outputs: Array) -> float:
     return float(np.mean([softmax(attention) @ scores for scores, attention in members]))
 
 
-def pooled(states: Array) -> Array:
+def pooled_row(states: PairStates) -> Array:
     """The mean state of the text's tokens, then the state that follows them."""
-    return np.concatenate([states[:-1].mean(axis=0, dtype=np.float32), states[-1]])
+    return np.concatenate([states.seen[:-1].mean(axis=0, dtype=np.float32), states.seen[-1]])[None]
+
+
+def token_rows(states: PairStates) -> Array:
+    """What the image changes in each token's state. Most of a state comes from the text alone."""
+    return (states.seen - states.unseen)[:-1]
 
 
 @dataclass(frozen=True)
