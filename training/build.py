@@ -63,7 +63,7 @@ class Build:
             for sample in samples
             if id(sample.record) not in is_real and is_read_as_meant(sample)
         ]
-        self.readouts = ReadoutTrainer(self._real, self._made_up, progress)
+        self.readouts = ReadoutTrainer(self._real, self._made_up, self.vlm, progress)
         self._readout_scores = self.readouts.out_of_fold
         self._fitter = FromScratch(
             self._real, runner, trainer, progress, self._made_up, self._readout_scores

@@ -32,8 +32,8 @@ DOMAIN_TOPICS = {
     "covid_infographics": ("infographic", "document"),
 }
 _DRAWINGS = 180
-_PROMPTS_A_DOMAIN = 100
-_GENERAL_A_DOMAIN = 120
+_PROMPTS_A_DOMAIN = 200
+_GENERAL_A_DOMAIN = 240
 _EXAMPLE_FRACTION = 0.4
 """The rest stay unseen by the fusion, to fit the prompt model that makes its features."""
 

@@ -1,11 +1,8 @@
 """Fit the second look's read-out on cached states, and score every sample out of fold."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from mirage_guard.detector.features.second_look import (
@@ -15,20 +12,18 @@ from mirage_guard.detector.features.second_look import (
     pooled_row,
     token_rows,
 )
-from mirage_guard.detector.vectors import Array
+from mirage_guard.detector.prompt.examples import examples
+from mirage_guard.encoders.vlm_runner import GREY, VlmRunner
 from mirage_guard.evaluation.progress import Progress
 from mirage_guard.fitting.cross_validation import sample_weights
 from mirage_guard.fitting.fit import ReadoutScores
 from mirage_guard.fitting.samples import Sample
 from training.corpus import touches
+from training.perceptron import PerceptronTrainer
 
-_UNITS = 64
 _EPOCHS = 4
 """More fit the corpus better, and unseen domains worse."""
-_BATCH = 128
-_LEARNING_RATE = 1e-3
-_WEIGHT_DECAY = 0.1
-_INPUT_DROPOUT = 0.35
+_SUBJECT_EPOCHS = 12
 _FOLDS = 4
 # Held out together, to save fits. Data sets of the same kind of image share a group.
 _DOMAIN_GROUPS = (
@@ -40,19 +35,24 @@ _DOMAIN_GROUPS = (
 
 
 class ReadoutTrainer:
-    """Fits both perceptrons, each frame being one example."""
+    """Fits two perceptrons on pairs, each frame being one example, and one on sentences."""
 
     def __init__(
-        self, real: Sequence[Sample], made_up: Sequence[Sample], progress: Progress
+        self, real: Sequence[Sample], made_up: Sequence[Sample], vlm: VlmRunner, progress: Progress
     ) -> None:
         self._samples = samples = [*real, *made_up]
         frames = np.array([len(sample.states) for sample in samples])
         self._owners = np.repeat(np.arange(len(samples)), frames)
         states = [own for sample in samples for own in sample.states]
-        self._inputs = [_Inputs([*map(rows, states)]) for rows in (pooled_row, token_rows)]
-        self._related = torch.tensor([float(samples[owner].related) for owner in self._owners])
+        related = [samples[owner].related for owner in self._owners]
         weights = (sample_weights(real, made_up) / frames.clip(1))[self._owners]
-        self._weights = torch.tensor(weights / weights.mean(), dtype=torch.float32)
+        self._trainers = [
+            PerceptronTrainer([pooled_row(own.seen) for own in states], related, weights),
+            PerceptronTrainer([token_rows(own) for own in states], related, weights),
+        ]
+        asked = {passage for sample in samples for passage in sample.subject.passages}
+        self._subject, held_out = _fit_subject(vlm, asked)
+        self._subject_scores = [held_out.score(pooled_row(own.unseen)) for own in states]
         self._models: tuple[list[list[nn.Module]], list[list[nn.Module]]] = [], []
         self.out_of_fold = self._cross_validate(progress)
 
@@ -65,9 +65,10 @@ class ReadoutTrainer:
         by_fold, by_domain = self._models
         groups = zip(_DOMAIN_GROUPS, by_domain, strict=True)
         members = [models for group, models in groups if unseen_domain in group] or by_fold
-        return Readout(
-            *(inputs.export([own[n] for own in members]) for n, inputs in enumerate(self._inputs))
+        whole, by_token = (
+            trainer.export([own[n] for own in members]) for n, trainer in enumerate(self._trainers)
         )
+        return Readout(whole, by_token, self._subject)
 
     def _cross_validate(self, progress: Progress) -> list[ReadoutScores]:
         """Scores without each sample's question, and without its whole domain."""
@@ -85,73 +86,25 @@ class ReadoutTrainer:
         starts = np.cumsum([len(sample.states) for sample in self._samples])[:-1]
         views: list[ReadoutScores] = []
         for splits, fitted in zip((by_fold, by_domain), self._models, strict=True):
-            scores = np.full((len(self._owners), len(self._inputs)), np.nan)
+            scores = np.full((len(self._owners), len(self._trainers)), np.nan)
             for done, (train, test) in enumerate(splits, start=1):
-                chosen = torch.tensor(np.flatnonzero(test[self._owners]))
-                fitted.append([self._fit(inputs, train, seed=done) for inputs in self._inputs])
-                for column, (inputs, model) in enumerate(
-                    zip(self._inputs, fitted[-1], strict=True)
-                ):
-                    parts = [inputs.score(model, batch) for batch in chosen.split(_BATCH)]
-                    scores[chosen, column] = torch.cat(parts)
+                kept, chosen = train[self._owners], test[self._owners]
+                fitted.append([trainer.fit(kept, _EPOCHS, seed=done) for trainer in self._trainers])
+                for column, trainer in enumerate(self._trainers):
+                    scores[chosen, column] = trainer.scores(fitted[-1][column], chosen)
                 progress("Fitting read-outs", done, len(splits))
-            views.append([list(map(ReadoutScore._make, own)) for own in np.split(scores, starts)])
+            rows = np.split(np.column_stack([scores, self._subject_scores]), starts)
+            views.append([list(map(ReadoutScore._make, own)) for own in rows])
         return views
 
-    def _fit(self, inputs: _Inputs, kept: NDArray[np.bool_], seed: int) -> nn.Module:
-        torch.manual_seed(seed)
-        indexes = torch.nonzero(torch.tensor(kept[self._owners]) & (self._weights > 0))[:, 0]
-        shuffles = [indexes[torch.randperm(len(indexes))] for _ in range(_EPOCHS)]
-        batches = [batch for shuffled in shuffles for batch in shuffled.split(_BATCH)]
-        model = nn.Sequential(nn.Linear(inputs.width, _UNITS), nn.ReLU(), nn.Linear(_UNITS, 2))
-        optimiser = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, _LEARNING_RATE, len(batches), pct_start=0.15, anneal_strategy="linear"
-        )
-        for batch in batches:
-            loss = nn.functional.binary_cross_entropy_with_logits(
-                inputs.score(model, batch), self._related[batch], self._weights[batch]
-            )
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            optimiser.step()
-            schedule.step()
-        return model.eval().requires_grad_(False)
 
-
-class _Inputs:
-    """Standardised rows, one or several an example, which are scored as `Readout` scores tokens."""
-
-    def __init__(self, examples: list[Array]) -> None:
-        sample = torch.tensor(np.concatenate(examples[::10])).float()
-        self._scale, self._mean = torch.std_mean(sample, dim=0)
-        self._rows = [((torch.tensor(e) - self._mean) / self._scale).half() for e in examples]
-        self.width = len(self._mean)
-        # Drawn once: a new dropout mask for each batch would take longer than the step.
-        longest = _BATCH * max(map(len, examples))
-        draws = torch.rand(longest + 1024, self.width, generator=torch.Generator().manual_seed(0))
-        self._masks = (draws > _INPUT_DROPOUT) / (1 - _INPUT_DROPOUT)
-
-    def score(self, model: nn.Module, batch: torch.Tensor) -> torch.Tensor:
-        examples = [self._rows[index] for index in batch.tolist()]
-        rows, lengths = torch.cat(examples).float(), torch.tensor([len(own) for own in examples])
-        if model.training:
-            rows *= self._masks[int(torch.randint(1024, ())) :][: len(rows)]
-        outputs = model(rows)
-        present = torch.arange(int(lengths.max())) < lengths[:, None]
-        grid = outputs.new_zeros(*present.shape, 2).index_put((present,), outputs)
-        attention = grid[..., 1].masked_fill(~present, -torch.inf).softmax(dim=1)
-        scores: torch.Tensor = (attention * grid[..., 0]).sum(dim=1)
-        return scores
-
-    def export(self, members: Sequence[nn.Module]) -> Perceptron:
-        """The members side by side, as one wider perceptron."""
-        hidden, hidden_bias, weights, bias = zip(*(m.parameters() for m in members), strict=True)
-        block_diagonal: Any = torch.block_diag
-        joined = (
-            torch.cat(hidden),
-            torch.cat(hidden_bias),
-            block_diagonal(*weights),
-            torch.cat(bias),
-        )
-        return Perceptron(*(part.numpy() for part in (self._mean, self._scale, *joined)))
+def _fit_subject(vlm: VlmRunner, unseen: set[str]) -> tuple[Perceptron, Perceptron]:
+    """One perceptron from all the example sentences, and one from those not in `unseen`."""
+    states = vlm.read_pairs([(GREY, example.text) for example in examples()])
+    labels = [example.names_subject for example in examples()]
+    trainer = PerceptronTrainer([*map(pooled_row, states)], labels, np.ones(len(labels)))
+    shipped, held_out = (
+        trainer.export([trainer.fit(np.array(kept), _SUBJECT_EPOCHS)])
+        for kept in ([True] * len(labels), [example.text not in unseen for example in examples()])
+    )
+    return shipped, held_out

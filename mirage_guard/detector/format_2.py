@@ -21,7 +21,8 @@ _FUSION = {f"second_look.{name}": attribute for name, attribute in format_1.FUSI
 _PERCEPTRON = ("mean", "scale", "hidden_weights", "hidden_bias", "weights", "bias")
 _WHOLE = {f"second_look.whole.{name}": name for name in _PERCEPTRON}
 _BY_TOKEN = {f"second_look.contrast.{name}": name for name in _PERCEPTRON}
-_FLOAT16 = ("second_look.whole.hidden_weights", "second_look.contrast.hidden_weights")
+_SUBJECT = {f"second_look.subject.{name}": name for name in _PERCEPTRON}
+_FLOAT16 = [name for name in _WHOLE | _BY_TOKEN | _SUBJECT if name.endswith(".hidden_weights")]
 
 
 def encode(calibration: Calibration) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def encode(calibration: Calibration) -> dict[str, Any]:
         (look.fusion, _FUSION),
         (look.readout.whole, _WHOLE),
         (look.readout.by_token, _BY_TOKEN),
+        (look.readout.subject, _SUBJECT),
     ):
         values |= {name: getattr(part, attribute) for name, attribute in schema.items()}
     return values | {name: values[name].astype(np.float16) for name in _FLOAT16}
@@ -48,7 +50,7 @@ def decode(values: Mapping[str, Any]) -> Calibration:
 
     look = None
     if "second_look" not in values:
-        readout = Readout(Perceptron(**arguments(_WHOLE)), Perceptron(**arguments(_BY_TOKEN)))
+        readout = Readout(*(Perceptron(**arguments(s)) for s in (_WHOLE, _BY_TOKEN, _SUBJECT)))
         fusion = Fusion(**arguments(_FUSION))
         look = SecondLook(readout=readout, fusion=fusion, **arguments(_SECOND_LOOK))
     first = format_1.decode(values)

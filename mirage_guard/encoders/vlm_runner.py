@@ -20,7 +20,7 @@ _IMAGES_KEPT = 128
 _PAIRS_KEPT = 256
 PACKED_TEXTS = 24
 """The most texts in one pass, whose attention grows with the square of its length."""
-_GREY: KeyedImage = SimpleNamespace(key="grey", pixels=Image.new("RGB", (1, 1), "grey"))
+GREY: KeyedImage = SimpleNamespace(key="grey", pixels=Image.new("RGB", (1, 1), "grey"))
 
 
 class VlmRunner:
@@ -42,10 +42,10 @@ class VlmRunner:
 
     def load(self) -> None:
         """Do now what every pair needs: load the model, and encode the grey image."""
-        self.read_pairs([(_GREY, "")])
+        self.read_pairs([(GREY, "")])
 
     def read_against_grey(self, pairs: Sequence[Pair]) -> list[PairStates]:
-        states = self.read_pairs([*pairs, *((_GREY, text) for _, text in pairs)])
+        states = self.read_pairs([*pairs, *((GREY, text) for _, text in pairs)])
         return list(map(PairStates, states[: len(pairs)], states[len(pairs) :], strict=True))
 
     def read_pairs(self, pairs: Sequence[Pair]) -> list[Array]:

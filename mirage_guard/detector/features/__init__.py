@@ -50,7 +50,7 @@ def pair_features(
 
 
 def second_look_features(readout_score: ReadoutScore, subject: Subject) -> dict[str, float]:
-    return compute(SECOND_LOOK_FEATURES, Reading(readout_score, subject.text))
+    return compute(SECOND_LOOK_FEATURES, Reading(readout_score, subject))
 
 
 def needs_baseline(names: Container[str]) -> bool:
