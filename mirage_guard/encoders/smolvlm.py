@@ -18,6 +18,7 @@ from mirage_guard.encoders.int8 import FITTED, Int8Kernels, int8_works
 from mirage_guard.encoders.linear import Kernels
 from mirage_guard.encoders.modules import replace_linears
 from mirage_guard.encoders.pixels import Preprocess
+from mirage_guard.encoders.prefix import ATTENTION, Prefix
 from mirage_guard.encoders.presets import SECOND_LOOK
 from mirage_guard.encoders.runtime import Runtime
 
@@ -29,6 +30,9 @@ _BEFORE_IMAGE = "<|im_start|>User:<fake_token_around_image><global-img>"
 _AFTER_IMAGE = "<fake_token_around_image>"
 _AFTER_TEXT = "<end_of_utterance>\nAssistant:"
 _MAX_TEXT_TOKENS = 64
+
+type _Pack = tuple[Tensor, Tensor, Tensor]
+"""One sequence's token vectors, owners (0 for the image, then 1 a text) and positions."""
 
 
 class SmolVlm:
@@ -74,30 +78,45 @@ class SmolVlm:
         One sequence holds an image and all its texts. A text attends only to the image and to
         itself, and its positions start where the image ends, so it reads as if it were alone.
         """
-        columns = zip(*(self._pack(image, texts) for image, texts in packs), strict=True)
+        return self._read([self._pack(image, texts) for image, texts in packs])
+
+    def prefix_of(self, image: Array) -> Prefix:
+        self._read([self._pack(image, [])], prefix := Prefix())
+        return prefix
+
+    def read_after(self, prefix: Prefix, image: Array, texts: Sequence[str]) -> list[Array]:
+        """As `read` for one image, in under half the time, given its `prefix_of`."""
+        hidden, owners, positions = self._pack(image, texts)
+        new = (owners > 0) | (positions == 0)
+        return self._read([(hidden[new], owners[new], positions[new])], prefix)
+
+    def _read(self, packs: Sequence[_Pack], prefix: Prefix | None = None) -> list[Array]:
         hidden, owners, positions = (
             pad_sequence(list(column), batch_first=True).to(self._runtime.device)
-            for column in columns
+            for column in zip(*packs, strict=True)
         )
         language = self.model.text_model
         rotation = language.rotary_emb(hidden, positions)
         # Causal, so no token attends to the padding, which comes last.
-        mask = ((owners[:, None] == 0) | (owners[:, None] == owners[:, :, None])).tril()[:, None]
+        mask = ((owners[:, None] == 0) | (owners[:, None] == owners[:, :, None])).tril()
+        if prefix:
+            mask = torch.cat([(owners > 0)[..., None].expand(-1, -1, len(prefix)), mask], dim=2)
         kept = []
         for number, layer in enumerate(language.layers, start=1):
-            hidden = layer(hidden, attention_mask=mask, position_embeddings=rotation)
+            hidden = layer(
+                hidden, attention_mask=mask[:, None], position_embeddings=rotation, prefix=prefix
+            )
             if number in LAYERS:
                 kept.append(hidden)
         states, owners = torch.cat(kept, dim=2).float().cpu(), owners.cpu()
         ending = len(self._after_text)
         return [
             torch.cat([own[:-ending], own[-ending:].mean(dim=0, keepdim=True)]).half().numpy()
-            for row, (_, texts) in enumerate(packs)
-            for own in (states[row, owners[row] == n + 1] for n in range(len(texts)))
+            for row, row_owners in zip(states, owners, strict=True)
+            for own in (row[row_owners == n + 1] for n in range(row_owners.max()))
         ]
 
-    def _pack(self, image: Array, texts: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """One sequence's token vectors, owners (0 for the image, then 1 a text) and positions."""
+    def _pack(self, image: Array, texts: Sequence[str]) -> _Pack:
         tokens = self._runtime.place(torch.tensor(image))
         start = torch.cat([self._before_image, tokens, self._after_image])
         parts = [start, *(torch.cat([self._embed(f" {text}"), self._after_text]) for text in texts)]
@@ -115,7 +134,7 @@ def _load_lower_layers(checkpoint: Checkpoint, kernels: Kernels, by_head: bool) 
     """Not `from_pretrained`, which prints a progress bar and reports the layers left out."""
     config: Any = Idefics3Config.from_pretrained(checkpoint.folder)
     config.text_config.num_hidden_layers = LAYERS[-1]
-    attention = {"vision_config": "by_head" if by_head else "sdpa", "text_config": "sdpa"}
+    attention = {"vision_config": "by_head" if by_head else "sdpa", "text_config": ATTENTION}
     build: Any = AutoModel.from_config
     with torch.device("meta"):
         model = build(config, attn_implementation=attention)

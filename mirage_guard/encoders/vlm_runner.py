@@ -12,6 +12,7 @@ from mirage_guard.encoders.base import Array, KeyedImage, PairStates
 from mirage_guard.encoders.runner import Group, Pair, in_batches, map_by_image
 
 if TYPE_CHECKING:  # these import torch
+    from mirage_guard.encoders.prefix import Prefix
     from mirage_guard.encoders.runtime import Runtime
     from mirage_guard.encoders.smolvlm import SmolVlm
     from mirage_guard.encoders.work_queue import WorkQueue
@@ -34,6 +35,7 @@ class VlmRunner:
         # A CPU reads each pair alone, so that no verdict depends on its batch.
         self._texts_a_pass = min(runtime.batch_size, PACKED_TEXTS)
         self._model: Lazy[SmolVlm] = Lazy()
+        self._grey_prefix: Prefix | None = None
         self._images: BatchCache[Array] = BatchCache(_IMAGES_KEPT)
         self._pairs: BatchCache[Array] = BatchCache(_PAIRS_KEPT)
 
@@ -63,7 +65,11 @@ class VlmRunner:
     def _run_groups(self, groups: list[Group[str]]) -> list[list[Array]]:
         def run(batch: Sequence[Group[str]]) -> list[list[Array]]:
             tokens = self._images.fill({image.key: image for image, _ in batch}, self._embed_images)
-            states = iter(self.model().read([(tokens[image.key], texts) for image, texts in batch]))
+            model, packs = self.model(), [(tokens[image.key], texts) for image, texts in batch]
+            if [image.key for image, _ in batch] == [GREY.key]:
+                self._grey_prefix = self._grey_prefix or model.prefix_of(tokens[GREY.key])
+                return [model.read_after(self._grey_prefix, *packs[0])]
+            states = iter(model.read(packs))
             return [[next(states) for _ in texts] for _, texts in batch]
 
         return in_batches(run, groups, self.runtime, self._images.clear)

@@ -65,6 +65,15 @@ def test_a_text_reads_the_same_alone_as_packed_and_batched(small_vlm, drawings):
     assert not np.allclose(alone[0], alone[-1], atol=1e-3)
 
 
+def test_texts_read_the_same_after_a_kept_prefix_however_often_it_is_used(small_vlm, drawings):
+    model = SmolVlm(Checkpoint(small_vlm[1]), Runtime())
+    (image,) = model.embed_images([drawings["receipt"]])
+    prefix = model.prefix_of(image)
+    for texts in (TEXTS, TEXTS[:1]):
+        kept, whole = model.read_after(prefix, image, texts), model.read([(image, texts)])
+        np.testing.assert_allclose(np.vstack(kept), np.vstack(whole), atol=2e-4, rtol=2e-3)
+
+
 def test_attention_by_head_agrees_with_torchs(small_vlm, drawings):
     images = [drawings["receipt"], drawings["slide"]]
     exact, fast = (
@@ -78,7 +87,8 @@ def test_the_real_model_in_int8_stays_close_to_float32(drawings):
     def states(runtime):
         runner = load_vlm_runner(SECOND_LOOK, start_runner(DEFAULT, runtime))
         image = SimpleNamespace(key="receipt", pixels=drawings["receipt"])
-        return np.float32(np.concatenate(runner.read_pairs([(image, t) for t in TEXTS[:2]])))
+        found = runner.read_against_grey([(image, text) for text in TEXTS[:2]])
+        return np.float32(np.vstack([part for own in found for part in (own.seen, own.unseen)]))
 
     fast, exact = states(best_runtime("cpu")), states(Runtime())
     assert np.linalg.norm(fast - exact) < 0.035 * np.linalg.norm(exact)
@@ -104,16 +114,16 @@ def test_the_runner_encodes_an_image_once_and_prints_nothing(
 def test_each_text_is_also_read_once_after_a_grey_image(small_vlm, drawings, monkeypatch):
     runner = load_vlm_runner(Preset(str(small_vlm[1])), load_runner("fast", "cpu"))
     model, texts = runner.model(), []
-    read = model.read
-    monkeypatch.setattr(model, "read", lambda packs: texts.extend(packs) or read(packs))
+    read = model.read_after
+    monkeypatch.setattr(model, "read_after", lambda *given: texts.extend(given[2]) or read(*given))
     images = drawings["form"], drawings["slide"], Image.new("RGB", (90, 60), "grey")
     pairs = [(SimpleNamespace(key=n, pixels=i), "Who signed?") for n, i in enumerate(images)]
 
     form, slide, grey = runner.read_against_grey(pairs)
-    assert len(texts) == 4
+    assert texts == ["Who signed?"]
     assert form.unseen is slide.unseen
     assert not np.allclose(form.seen, form.unseen, atol=1e-3)
-    np.testing.assert_array_equal(grey.seen, grey.unseen)
+    assert np.linalg.norm(np.float32(grey.seen - grey.unseen)) < 0.01 * np.linalg.norm(grey.seen)
 
 
 def test_a_damaged_folder_is_named(tmp_path):
