@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import typer
 
-from benchmarks.corpus import read_jsonl
 from mirage_guard import Detector, Label, Verdict
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.encoders.loading import load_vlm_runner, start_runner
@@ -23,7 +22,7 @@ from mirage_guard.evaluation.records import group_by_image
 from mirage_guard.fitting.samples import Sample
 from mirage_guard.gate.probe import frames_shown
 from training.build import Build
-from training.corpus import by_domain, read_samples, touches
+from training.corpus import by_domain, read_jsonl, read_samples, touches
 from training.swaps import CHARTS, SCANS
 
 app = typer.Typer(add_completion=False)

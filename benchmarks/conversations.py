@@ -16,10 +16,10 @@ import httpx2
 import typer
 
 from benchmarks.chat import mock_client, with_images
-from benchmarks.corpus import read_jsonl
 from mirage_guard import Detector, Verdict, guard, verdict_of
 from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from mirage_guard.testing import blank_image
+from training.corpus import read_jsonl
 
 _REWORDED = "Sorry, I couldn't use that picture."
 _TOOLS = [{"type": "function", "function": {"name": "click", "parameters": {}}}]

@@ -7,7 +7,6 @@ import numpy as np
 import typer
 from PIL import Image
 
-from benchmarks.corpus import read_jsonl
 from benchmarks.held_out_ruins import EARLIER, LATER
 from benchmarks.ruins import MILD, VALIDATION, Ruin, compressed
 from mirage_guard import Detector, GuardedVLM
@@ -20,6 +19,7 @@ from mirage_guard.detector.legibility import (
 from mirage_guard.detector.question import Question
 from mirage_guard.images import open_images
 from mirage_guard.testing import FakeVLM
+from training.corpus import read_jsonl
 
 _RECEIPTS, _PAGES = ("sroie", "my_receipts"), "mmlongbench_doc"
 _TOTAL, _DESCRIBE = "What is the total on this receipt?", "Describe this image."

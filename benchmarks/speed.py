@@ -22,7 +22,6 @@ import typer
 from PIL import Image
 
 from benchmarks.chat import mock_client, with_images
-from benchmarks.corpus import read_jsonl
 from benchmarks.inputs import Inputs
 from mirage_guard import Detector, GuardedVLM, guard
 from mirage_guard.concurrency import process
@@ -35,6 +34,7 @@ from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.runtime import Runtime
 from mirage_guard.testing import FakeVLM
 from tests.paper import tc_lia
+from training.corpus import read_jsonl
 
 type Measure = Callable[[], Callable[[], object]]
 """Prepares fresh inputs, untimed, and returns the call to time."""

@@ -15,9 +15,9 @@ import httpx2
 import typer
 
 from benchmarks.chat import mock_client, with_images
-from benchmarks.corpus import Row, read_jsonl
 from mirage_guard import Detector, guard, verdict_of
 from mirage_guard.gate.probe import FITS_NO_IMAGE
+from training.corpus import Row, read_jsonl
 
 _CALL_SECONDS = 1.5
 _STAGES = ("first look", "second look", "probe", "control", "other")

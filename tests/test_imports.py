@@ -11,7 +11,7 @@ import mirage_guard
 PACKAGE = Path(mirage_guard.__file__).parent
 # A module may import from its own row, and from those above it.
 LAYERS = [
-    "verdict errors concurrency telemetry answer policy",
+    "data verdict errors concurrency telemetry answer policy",
     "images",
     "encoders",
     "detector",

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from mirage_guard import Label
 from mirage_guard.evaluation.records import IN_DOMAIN, NegativeSampler, Record
@@ -17,9 +18,14 @@ _MAX_IMAGES = {"pathvqa": 200}
 _QUESTIONS_AN_IMAGE = 4
 _VOTES = Path(__file__).with_name("votes.csv")
 
+type Row = dict[str, Any]
+
+
+def read_jsonl(file: Path) -> list[Row]:
+    return [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+
 
 def read_samples(corpus: Path, split: str) -> list[Record]:
-    rows = map(json.loads, (corpus / "samples.jsonl").read_text("utf-8").splitlines())
     return [
         Record(
             tuple(corpus / image for image in row["images"]),
@@ -30,7 +36,7 @@ def read_samples(corpus: Path, split: str) -> list[Record]:
             id=row["id"],
             answer=row["answer"],
         )
-        for row in rows
+        for row in read_jsonl(corpus / "samples.jsonl")
         if row["split"] == split
     ]
 

@@ -1,6 +1,5 @@
 """`python -m training.legibility CORPUS`: fits the network of `detector/print_damage.py`."""
 
-import json
 import math
 import string
 from collections import defaultdict
@@ -26,7 +25,7 @@ from mirage_guard.detector.print_damage import (
     normalised,
 )
 from mirage_guard.images.render import ANALYSIS_SIDE, reduction
-from training.corpus import MEASURE_ONLY
+from training.corpus import MEASURE_ONLY, read_jsonl
 from training.drawn import draw_samples
 from training.legibility_damage import RUINS, between, harmless, pick, worn
 
@@ -75,7 +74,7 @@ def train_images(corpus: Path) -> dict[str, list[Path]]:
     """By domain. Every fifth is left out, to choose the thresholds on."""
     found: dict[str, set[Path]] = defaultdict(set)
     for name in ("samples.jsonl", "images.jsonl"):
-        for row in map(json.loads, (corpus / name).read_text("utf-8").splitlines()):
+        for row in read_jsonl(corpus / name):
             if row["split"] == "train" and row["domain"] != MEASURE_ONLY:
                 found[row["domain"]] |= {corpus / i for i in row.get("images") or [row["image"]]}
     return {domain: sorted(paths - set(sorted(paths)[::5])) for domain, paths in found.items()}

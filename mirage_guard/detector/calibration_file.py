@@ -14,9 +14,9 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from mirage_guard.concurrency.process import uninterrupted
+from mirage_guard.data import DATA
 from mirage_guard.detector import format_1, format_2
 from mirage_guard.detector.calibration import Calibration
-from mirage_guard.detector.prompt.examples import DATA
 from mirage_guard.errors import CalibrationError
 
 DEFAULT = DATA / "default.safetensors"

@@ -6,10 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from mirage_guard.concurrency.process import ProcessLock, uninterrupted
+from mirage_guard.data import DATA
 from mirage_guard.detector.excerpt import Excerpts, ends_of
 from mirage_guard.encoders.presets import INTENT, Preset, download
 
-WEIGHTS = Path(__file__).parents[1] / "data" / "intent.safetensors"
+WEIGHTS = DATA / "intent.safetensors"
 # One for each output of the model, in order. `python -m training.intent` prints what they give.
 THRESHOLDS = {
     "may_need_image": 0.5,

@@ -4,12 +4,13 @@ import re
 import tomllib
 import unicodedata
 from functools import cache
-from pathlib import Path
 from typing import Literal
+
+from mirage_guard.data import DATA
 
 type Topic = Literal["reading", "quality", "sight", "sound"]
 
-_KEYWORDS = Path(__file__).parents[1] / "data" / "keywords.toml"
+_KEYWORDS = DATA / "keywords.toml"
 # Hebrew, Arabic, Indic and Thai vowel signs belong to their word, though `\w` leaves them out.
 _BETWEEN_WORDS = re.compile(r"[^\w\u0590-\u0e7f]+")
 _OTHER_SCRIPT = re.compile(r"[\u0590-\u0e7f\u3040-\ud7af]")

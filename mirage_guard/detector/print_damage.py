@@ -5,7 +5,6 @@ marks tell. `python -m training.legibility` fits the weights.
 """
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from mirage_guard.concurrency.process import uninterrupted
+from mirage_guard.data import DATA
 
 type Floats = NDArray[np.float32]
 
-WEIGHTS = Path(__file__).parents[1] / "data" / "legibility.safetensors"
+WEIGHTS = DATA / "legibility.safetensors"
 PATCH = 32  # Pixels a side.
 PATCHES = 16
 KERNELS = (4, 3, 3)  # Each convolution has a stride of 2.

@@ -8,11 +8,11 @@ spreads an outlier over its block of channels. The weights get the inverse.
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, reduce
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from mirage_guard.data import DATA
 from mirage_guard.encoders.linear import (
     FUSED,
     Kernels,
@@ -26,7 +26,7 @@ from mirage_guard.encoders.linear import (
 )
 from mirage_guard.encoders.runtime import Runtime
 
-FITTED = Path(__file__).parents[1] / "data" / "int8.safetensors"
+FITTED = DATA / "int8.safetensors"
 """What `training.int8` fitted for the two default models."""
 
 _ZERO_POINT = 128

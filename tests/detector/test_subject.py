@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mirage_guard.detector.prompt.examples import DATA, examples, topics
+from mirage_guard.data import DATA
+from mirage_guard.detector.prompt.examples import examples, topics
 from mirage_guard.detector.prompt.passages import split_passages
 from mirage_guard.detector.question import Question
 

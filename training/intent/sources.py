@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import mirage_guard
+from mirage_guard.data import DATA
 from mirage_guard.detector.excerpt import IMAGE_WORD
 from training.corpus import MEASURE_ONLY, read_samples
 
@@ -28,7 +28,7 @@ type Lines = dict[str, dict[str, list[str]]]
 """Kind, then language."""
 
 _TEXTS = Path(__file__).with_name("texts")
-_PROMPTS = Path(mirage_guard.__file__).with_name("data") / "prompts"
+_PROMPTS = DATA / "prompts"
 _HELD_OUT_ONE_IN = 8
 _NEVER_HELD_OUT = {"opener", "format", "push", "dismiss", "marker", "topic"}  # too few to spare
 # In the other domains, many questions read as general knowledge unless they name their figure.

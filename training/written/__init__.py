@@ -1,7 +1,6 @@
 """Model-written prompts for the corpus's train images, of the kinds that its questions lack."""
 
 import csv
-import json
 import random
 import tomllib
 from collections import defaultdict
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from mirage_guard import Label
 from mirage_guard.evaluation.records import SITUATION, WRITTEN, Record
+from training.corpus import read_jsonl
 from training.swaps import CHARTS, PHOTOS, SCANS, swaps_within_domain
 
 _HERE = Path(__file__).parent
@@ -22,10 +22,9 @@ _ALIKE = ({"people", "place", "room", "thing"}, {"plant", "place", "food", "anim
 
 def unasked_images(corpus: Path) -> list[Record]:
     """The train images that came with no question."""
-    rows = map(json.loads, (corpus / "images.jsonl").read_text("utf-8").splitlines())
     return [
         Record((corpus / row["image"],), "", domain=row["domain"])
-        for row in rows
+        for row in read_jsonl(corpus / "images.jsonl")
         if row["split"] == "train"
     ]
 

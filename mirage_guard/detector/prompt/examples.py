@@ -3,9 +3,9 @@
 import tomllib
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
-DATA = Path(__file__).parents[2] / "data"
+from mirage_guard.data import DATA
+
 FAMILIES = ("scan", "clinical", "page", "figure", "screen", "photo", "art")
 SUBJECTLESS = ("general", "boilerplate")
 
