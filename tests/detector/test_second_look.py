@@ -9,8 +9,12 @@ import pytest
 from mirage_guard import Detector, Reason
 from mirage_guard.detector import calibration_file
 from mirage_guard.detector.calibration_file import read_calibration, write_calibration
+from mirage_guard.detector.features import second_look_features
+from mirage_guard.detector.features.second_look import ReadoutScore
 from mirage_guard.detector.frames import averaged, most_promising, refined
+from mirage_guard.detector.prompt.subject import Subject
 from mirage_guard.encoders import presets
+from mirage_guard.encoders.vlm_runner import GREY
 from mirage_guard.errors import CalibrationError, EncoderError
 from mirage_guard.evaluation import Record, calibrate, evaluate
 from mirage_guard.explain import explain
@@ -53,6 +57,30 @@ def test_a_prompt_that_assumes_something_slight_is_judged(detector, drawings, qu
 @pytest.mark.parametrize("question", ["Any tax?", "Wrist broken?", "which breed"])
 def test_a_very_short_question_keeps_its_subject(detector, drawings, question):
     assert detector.check(drawings["slide"], question).reason is not Reason.GENERAL_PROMPT
+
+
+@pytest.mark.parametrize(
+    ("text", "names_subject"),
+    [
+        ("Estimate what it would cost to replace the furniture and fittings.", True),
+        ("Flag any quarter in which the two series move in opposite directions.", True),
+        ("Suggest three hashtags and keep the tone light.", False),
+        ("Decide whether the upload is fit to publish, and give one reason.", False),
+    ],
+)
+def test_the_second_look_tells_a_task_from_a_general_prompt(detector, text, names_subject):
+    (states,) = detector.scorer.vlm.read_against_grey([(GREY, text)])
+    score = detector.scorer.calibration.second_look.readout.score(states)
+    assert (score.subject > 0) == names_subject
+
+
+def test_expect_is_a_subject_to_the_second_look_whatever_its_words():
+    read_as_general = ReadoutScore(whole=0.0, by_token=0.0, subject=-8.0)
+    plain, declared = (
+        second_look_features(read_as_general, Subject(("anything",), (0,), declared))
+        for declared in (False, True)
+    )
+    assert plain["second_look_subject"] < 0 < declared["second_look_subject"]
 
 
 def test_many_unrelated_images_are_refused_and_only_a_few_get_the_second_look(
