@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 ATTENTION = "after_prefix"
 """Attention that takes a `prefix`. The arguments of transformers' own cache differ by version."""
@@ -36,7 +37,7 @@ def _attend(
 ) -> Any:
     if (prefix := more.pop("prefix")) is not None:
         key, value = prefix.before(key, value, module.layer_idx)
-    return AttentionInterface()["sdpa"](module, query, key, value, mask, **more)
+    return ALL_ATTENTION_FUNCTIONS["sdpa"](module, query, key, value, mask, **more)
 
 
 AttentionInterface.register(ATTENTION, _attend)
