@@ -11,7 +11,7 @@ from mirage_guard.detector.fusion import Fusion
 from mirage_guard.detector.vectors import Array
 
 _DEPTH = 6
-_TREES = 200
+_TREES = 400
 _BOOSTING = {
     "objective": "binary:logistic",
     "max_depth": _DEPTH,
