@@ -22,6 +22,7 @@ from mirage_guard.detector.prompt.subject import SubjectFinder
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, image_results
 from mirage_guard.detector.steps import Scoring, Step
+from mirage_guard.encoders.heap import trim_heap
 from mirage_guard.encoders.loading import load_runner, load_vlm_runner
 from mirage_guard.encoders.presets import second_look_for
 from mirage_guard.encoders.runner import Runner
@@ -204,4 +205,6 @@ def load_scorer(
         chosen = calibration_file.read_calibration(calibration_file.PORTABLE)
     preset = second_look_for(encoder) if chosen.second_look else None
     vlm = load_vlm_runner(preset, runner) if preset else None
-    return Scorer(runner, chosen, max_false_refusals, vlm)
+    scorer = Scorer(runner, chosen, max_false_refusals, vlm)
+    trim_heap()
+    return scorer

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mirage_guard.data import DATA
+from mirage_guard.encoders.heap import off_heap
 from mirage_guard.encoders.linear import (
     FUSED,
     Kernels,
@@ -22,7 +23,6 @@ from mirage_guard.encoders.linear import (
     joined,
     linear,
     sample_layer,
-    scratch_matrix,
 )
 from mirage_guard.encoders.runtime import Runtime
 
@@ -121,7 +121,7 @@ class _Product:
 
 def _quantized(weight: Tensor, smooth: Layer, levels: int) -> tuple[Tensor, Tensor]:
     """The smoothed weights in int8, and each row's step."""
-    codes = scratch_matrix(len(weight), weight.shape[1], torch.uint8)
+    codes = off_heap(weight.shape, torch.uint8)
     steps = weight.new_empty(len(weight), 1)
     size = _WEIGHTS_AT_ONCE // weight.shape[1]
     for rows in (slice(start, start + size) for start in range(0, len(weight), size)):

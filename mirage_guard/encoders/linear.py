@@ -5,13 +5,13 @@ is not used if it is missing or disagrees.
 """
 
 import logging
-import mmap
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import torch
 from torch.nn import functional
 
+from mirage_guard.encoders.heap import off_heap
 from mirage_guard.encoders.runtime import Runtime
 
 log = logging.getLogger("mirage_guard")
@@ -67,14 +67,8 @@ def linear(
 def joined(layers: Sequence[Weights]) -> Weights:
     """Layers that take the same input, as one."""
     weights, biases = zip(*layers, strict=True)
-    weight = scratch_matrix(sum(map(len, weights)), weights[0].shape[1], torch.float32)
+    weight = off_heap((sum(map(len, weights)), weights[0].shape[1]), torch.float32)
     return torch.cat(weights, out=weight), torch.cat(biases)
-
-
-def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:
-    """For weights on their way to being packed. On the heap, each would leave a lasting hole."""
-    pages = mmap.mmap(-1, rows * columns * dtype.itemsize, access=mmap.ACCESS_COPY)
-    return torch.frombuffer(pages, dtype=dtype).view(rows, columns)
 
 
 def _plain(weight: torch.Tensor, bias: torch.Tensor | None, activation: str | None) -> Layer:

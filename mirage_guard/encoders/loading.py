@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from mirage_guard.concurrency.process import ProcessLock, uninterrupted
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
+from mirage_guard.encoders.heap import trim_heap
 from mirage_guard.encoders.presets import SECOND_LOOK, Preset, download, preset_for
 from mirage_guard.encoders.runner import Encoder, Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
@@ -67,6 +68,7 @@ def load_vlm_runner(preset: Preset, first: Runner) -> VlmRunner:
                     from mirage_guard.encoders.smolvlm import SmolVlm  # the import takes seconds
 
                 model = queue.call(lambda: SmolVlm(checkpoint, runtime))
+            trim_heap()
             # One of its layers takes as long as a first look, which should not wait for them all.
             for layer in model.model.vision_model.encoder.layers:
                 layer.register_forward_hook(lambda *_: queue.give_way())

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
+from mirage_guard.encoders.heap import off_heap
 from mirage_guard.encoders.int8 import FITTED, Int8Kernels, int8_works
 from mirage_guard.encoders.linear import Kernels, Layer, linear
 from mirage_guard.encoders.presets import DEFAULT, QUICK_TOKENIZER
@@ -87,7 +88,7 @@ class _ReadOnDemand(EncodedImage):
     def __init__(
         self, embedding: Array, states: torch.Tensor, read_out: Layer, estimate: torch.Tensor
     ) -> None:
-        super().__init__(embedding, states.half())
+        super().__init__(embedding, off_heap(states.shape, torch.float16).copy_(states))
         self._read_out, self._estimate = read_out, estimate
 
     @property
