@@ -102,19 +102,25 @@ class _Product:
         packed = torch.ops.onednn.qlinear_prepack(codes, None)
         self._weight = packed, steps, torch.zeros(len(steps), dtype=torch.int32)
         self._bias, self._activation = bias, activation
+        # Told of the zero point, oneDNN would work this out again in every call with AVX2.
+        zeros = torch.full((1, codes.shape[1]), _ZERO_POINT, dtype=torch.uint8)
+        self._offset = -self._multiply(zeros, 1.0, None, None)[0]
 
     def __call__(self, x: Tensor) -> Tensor:
         steps = _steps(x, _LEVELS)
         if self._activation:  # fusing it saves a slow pass, but allows only one step for all tokens
             step = steps.max()
-            return self._multiply(_round(x, step, _ZERO_POINT), float(step), self._bias)
-        product = self._multiply(_round(x, steps, _ZERO_POINT), 1.0, None)
+            bias = torch.addcmul(self._bias, self._offset, step)
+            return self._multiply(_round(x, step, _ZERO_POINT), float(step), bias, self._activation)
+        product = self._multiply(_round(x, steps, _ZERO_POINT), 1.0, self._offset, None)
         return torch.addcmul(self._bias, product, steps, out=product)
 
-    def _multiply(self, codes: Tensor, step: float, bias: Tensor | None) -> Tensor:
+    def _multiply(
+        self, codes: Tensor, step: float, bias: Tensor | None, activation: str | None
+    ) -> Tensor:
         output = 1.0, 0, torch.float32
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
-            codes, step, _ZERO_POINT, *self._weight, bias, *output, *_FUSED[self._activation]
+            codes, step, 0, *self._weight, bias, *output, *_FUSED[activation]
         )
         return product
 
