@@ -102,9 +102,9 @@ class _Product:
         packed = torch.ops.onednn.qlinear_prepack(codes, None)
         self._weight = packed, steps, torch.zeros(len(steps), dtype=torch.int32)
         self._bias, self._activation = bias, activation
-        # Told of the zero point, oneDNN would work this out again in every call with AVX2.
-        zeros = torch.full((1, codes.shape[1]), _ZERO_POINT, dtype=torch.uint8)
-        self._offset = -self._multiply(zeros, 1.0, None, None)[0]
+        # The offset cancels the inputs' zero point. With AVX2, oneDNN would redo that in each call.
+        zero_row = torch.full((1, codes.shape[1]), _ZERO_POINT, dtype=torch.uint8)
+        self._offset = -self._multiply(zero_row, 1.0, None, None)[0]
 
     def __call__(self, x: Tensor) -> Tensor:
         steps = _steps(x, _LEVELS)
