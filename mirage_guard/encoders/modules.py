@@ -10,6 +10,7 @@ from mirage_guard.encoders.linear import Kernels, Layer, joined
 
 # Layers that take the same input run as one, so that it is rounded once.
 _JOINED_TO = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+_CHUNK_TOKENS = 256
 
 
 def replace_linears(
@@ -31,6 +32,20 @@ def replace_linears(
             whole = _Joined(layer, {name: own.out_features for name, own in group.items()})
             for name in group:
                 setattr(parent, name, _Part(whole, name))
+
+
+class InChunks(nn.Module):
+    """Runs a module that treats each token alone on a few hundred at a time.
+
+    Larger temporaries go back to the system when freed, and each call then pays to fault them in.
+    """
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.inner(chunk) for chunk in x.split(_CHUNK_TOKENS, dim=1)], dim=1)
 
 
 def _weights(checkpoint: Checkpoint, name: str, layer: nn.Linear) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.int8 import FITTED, Int8Kernels, int8_works
 from mirage_guard.encoders.linear import Kernels
-from mirage_guard.encoders.modules import replace_linears
+from mirage_guard.encoders.modules import InChunks, replace_linears
 from mirage_guard.encoders.pixels import Preprocess
 from mirage_guard.encoders.prefix import ATTENTION, Prefix
 from mirage_guard.encoders.presets import SECOND_LOOK
@@ -48,6 +48,8 @@ class SmolVlm:
         self._checkpoint, self._runtime = checkpoint, kernels.runtime
         self.model = _load_lower_layers(checkpoint, kernels, by_head)
         if in_int8:
+            for block in self.model.vision_model.encoder.layers:
+                block.mlp = InChunks(block.mlp)
             for name, layer in self.sink_layers().items():
                 layer.register_forward_hook(partial(_set_first_token, fitted[name]))
         size, half = self.model.config.vision_config.image_size, (0.5, 0.5, 0.5)

@@ -1,10 +1,15 @@
 """The default encoder's int8 path, against float32."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from mirage_guard.encoders import int8_products
 from mirage_guard.encoders.int8 import Int8Kernels
 from mirage_guard.encoders.linear import Kernels
 from mirage_guard.encoders.loading import start_runner
@@ -14,7 +19,14 @@ from mirage_guard.encoders.tensors import EncodedImage
 
 CPU = best_runtime("cpu")
 pytestmark = pytest.mark.skipif(not CPU.onednn, reason="this CPU or torch has no oneDNN")
-each_cpu = pytest.mark.parametrize("runtime", [CPU, Runtime(onednn=True)], ids=["this", "no_vnni"])
+each_cpu = pytest.mark.parametrize("runtime", [CPU, Runtime(onednn=True)], ids=["this", "no_bf16"])
+
+
+@pytest.fixture(params=["matmul", "convolution"])
+def each_kernel(request, monkeypatch):
+    if not int8_products._has_vnni():
+        monkeypatch.setattr(int8_products._Matmul, "levels", int8_products._Convolution.levels)
+    monkeypatch.setattr(int8_products, "_has_vnni", lambda: request.param == "matmul")
 
 
 def draw(*shape):
@@ -29,14 +41,30 @@ def worst_error(found, exact):
     return float(((found - exact).norm(dim=-1) / exact.norm(dim=-1)).max())
 
 
-@each_cpu
-def test_outlier_channels_and_tokens_cost_the_others_little(runtime):
+@pytest.mark.parametrize("activation", [None, "gelu_pytorch_tanh"])
+@pytest.mark.parametrize("shape", [(1, 256), (2, 50, 256)])
+def test_a_product_is_close_to_float32s(each_kernel, activation, shape):
+    x, weight, bias = draw(*shape), draw(128, 256) / 16, draw(128)
+    exact = Kernels(Runtime()).linear("layer", weight, bias, activation)(x)
+    found = int8_products.product(weight, torch.clone, bias, activation)(x)
+    assert found.shape == exact.shape
+    assert worst_error(found, exact) < 0.02
+
+
+def test_a_cpu_capped_at_avx2_has_no_vnni():
+    code = "from mirage_guard.encoders.int8_products import _has_vnni; print(_has_vnni())"
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    found = subprocess.check_output([sys.executable, "-c", code], env=capped, text=True)
+    assert found.strip() == "False"
+
+
+def test_outlier_channels_and_tokens_cost_the_others_little(each_kernel):
     x, weight, bias = draw(1, 50, 256), draw(128, 256) / 16, draw(128)
     x[..., 3] += 500
     weight[:, 3] /= 500
     inputs = {"layer": moments(x)}
     x[0, 7, 100] = 2000
-    found = Int8Kernels(runtime, inputs).linear("layer", weight, bias, None)(x)
+    found = Int8Kernels(CPU, inputs).linear("layer", weight, bias, None)(x)
     assert worst_error(found, x @ weight.T + bias) < 0.03
 
 

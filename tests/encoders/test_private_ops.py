@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from mirage_guard.encoders import int8, linear
+from mirage_guard.encoders import int8, int8_products, linear
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 
 FAST = Runtime(onednn=True)
@@ -20,7 +20,7 @@ def wrong(x, *args):
 
 @pytest.fixture(autouse=True)
 def unchecked():
-    for check in (checks := (linear._packing_works, int8.int8_works)):
+    for check in (checks := (linear._packing_works, int8.int8_works, int8_products._has_vnni)):
         check.cache_clear()
     yield
     for check in checks:
@@ -38,7 +38,8 @@ def test_a_linear_layer_falls_back_to_the_public_op(monkeypatch, caplog, op):
 
 @pytest.mark.parametrize("op", [missing, wrong])
 def test_int8_is_not_used_with_a_bad_op(monkeypatch, op):
-    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", op, raising=False)
+    for name in ("qlinear_pointwise", "qconv_pointwise"):
+        monkeypatch.setattr(torch.ops.onednn, name, op, raising=False)
     assert not int8.int8_works(FAST)
 
 
