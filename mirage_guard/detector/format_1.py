@@ -4,7 +4,8 @@ A file maps each name to an array, or to a JSON value in its header. An absent p
 under the part's name.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,21 @@ _FLOAT16 = (
 )
 
 
-def encode(calibration: Calibration) -> dict[str, Any]:
-    def stored(part: object, schema: Mapping[str, str]) -> dict[str, Any]:
-        return {name: getattr(part, attribute) for name, attribute in schema.items()}
+def stored(part: object, schema: Mapping[str, str]) -> dict[str, Any]:
+    return {name: getattr(part, attribute) for name, attribute in schema.items()}
 
+
+def restored(
+    values: Mapping[str, Any], halved: Container[str], schema: Mapping[str, str]
+) -> dict[str, Any]:
+    """The arguments that rebuild a `stored` part. Arrays named in `halved` go back to float32."""
+    return {
+        attribute: values[name].astype(np.float32) if name in halved else values[name]
+        for name, attribute in schema.items()
+    }
+
+
+def encode(calibration: Calibration) -> dict[str, Any]:
     model, reference = calibration.prompt_model, calibration.reference
     values = stored(calibration, _ENCODER)
     if model:
@@ -73,12 +85,7 @@ def encode(calibration: Calibration) -> dict[str, Any]:
 
 
 def decode(values: Mapping[str, Any]) -> Calibration:
-    def arguments(schema: Mapping[str, str]) -> dict[str, Any]:
-        return {
-            attribute: values[name].astype(np.float32) if name in _FLOAT16 else values[name]
-            for name, attribute in schema.items()
-        }
-
+    arguments = partial(restored, values, _FLOAT16)
     model = None
     if "reader" not in values:
         head = SentenceHead(basis=Basis(**arguments(_BASIS)), **arguments(_HEAD))

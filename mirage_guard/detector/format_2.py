@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,7 @@ _FLOAT16 = [name for name in _WHOLE | _BY_TOKEN | _SUBJECT if name.endswith(".hi
 
 
 def encode(calibration: Calibration) -> dict[str, Any]:
-    values = format_1.encode(calibration)
-    values |= {name: getattr(calibration, attribute) for name, attribute in _SETTINGS.items()}
+    values = format_1.encode(calibration) | format_1.stored(calibration, _SETTINGS)
     if (look := calibration.second_look) is None:
         return values | {"second_look": None}
     for part, schema in (
@@ -37,17 +37,12 @@ def encode(calibration: Calibration) -> dict[str, Any]:
         (look.readout.by_token, _BY_TOKEN),
         (look.readout.subject, _SUBJECT),
     ):
-        values |= {name: getattr(part, attribute) for name, attribute in schema.items()}
+        values |= format_1.stored(part, schema)
     return values | {name: values[name].astype(np.float16) for name in _FLOAT16}
 
 
 def decode(values: Mapping[str, Any]) -> Calibration:
-    def arguments(schema: Mapping[str, str]) -> dict[str, Any]:
-        return {
-            attribute: values[name].astype(np.float32) if name in _FLOAT16 else values[name]
-            for name, attribute in schema.items()
-        }
-
+    arguments = partial(format_1.restored, values, _FLOAT16)
     look = None
     if "second_look" not in values:
         readout = Readout(*(Perceptron(**arguments(s)) for s in (_WHOLE, _BY_TOKEN, _SUBJECT)))
