@@ -5,7 +5,7 @@ input is smoothed: centred, scaled channel by channel, and rotated by a Hadamard
 spreads an outlier over its block of channels. The weights get the inverse.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
@@ -49,14 +49,16 @@ class Int8Kernels(Kernels):
         smooth, multiply = self._split(name, weight, bias, activation)
         return lambda x: multiply(smooth(x))
 
-    def around_attention(self, name: str, qkv: Weights, out: Weights) -> tuple[Layer, Layer]:
+    def around_attention(
+        self, name: str, qkv: Sequence[Weights], out: Weights
+    ) -> tuple[Layer, Layer]:
         """Attention only averages a head's values, so they can be smoothed in their weights."""
         smooth, multiply = self._split(f"{name}.out", *out, None)
-        (w_query, w_key, w_value), (b_query, _, b_value) = (part.chunk(3) for part in qkv)
+        query, (w_key, _), (w_value, b_value) = qkv
         w_value = self._rotate(w_value.T * smooth.gain).T
         # The softmax cancels any offset of the keys. Centred ones lose less in bfloat16.
         b_key = -w_key @ self._inputs[f"{name}.qkv"][0].float()
-        parts = (w_query, b_query), (w_key, b_key), (w_value, smooth(b_value))
+        parts = query, (w_key, b_key), (w_value, smooth(b_value))
         return self.linear(f"{name}.qkv", *joined(parts), None), multiply
 
     def attend(self, qkv: Tensor, causal: bool) -> Tensor:

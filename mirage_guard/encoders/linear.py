@@ -44,9 +44,12 @@ class Kernels:
     ) -> Layer:
         return linear(weight, bias, self.runtime, activation)
 
-    def around_attention(self, name: str, qkv: Weights, out: Weights) -> tuple[Layer, Layer]:
+    def around_attention(
+        self, name: str, qkv: Sequence[Weights], out: Weights
+    ) -> tuple[Layer, Layer]:
         """The layer that gives queries, keys and values, and the one that takes their mix."""
-        return self.linear(f"{name}.qkv", *qkv, None), self.linear(f"{name}.out", *out, None)
+        split = self.linear(f"{name}.qkv", *joined(qkv), None)
+        return split, self.linear(f"{name}.out", *out, None)
 
     def attend(self, qkv: torch.Tensor, causal: bool) -> torch.Tensor:
         """From (3, batch, heads, tokens, width) to (batch, heads, tokens, width)."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from mirage_guard.encoders.base import Array
 from mirage_guard.encoders.checkpoint import Checkpoint
-from mirage_guard.encoders.linear import Kernels, Layer, joined, linear
+from mirage_guard.encoders.linear import Kernels, Layer, linear
 from mirage_guard.encoders.tensors import mean_word
 
 _ALL = slice(None)
@@ -99,7 +99,7 @@ class _Block:
         self.norm1 = tower.norm(f"{name}.layer_norm1")
         self.qkv, self.out = tower.kernels.around_attention(
             f"{tower.prefix}.{name}.self_attn",
-            qkv=joined(projections),
+            qkv=projections,
             out=tower.weights(f"{name}.self_attn.out_proj"),
         )
         self.norm2 = tower.norm(f"{name}.layer_norm2")

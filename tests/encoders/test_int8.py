@@ -71,7 +71,8 @@ def test_outlier_channels_and_tokens_cost_the_others_little(each_kernel):
 @each_cpu
 def test_attention_is_the_same_with_its_values_smoothed(runtime):
     x = draw(1, 20, 128) + 1
-    qkv, out = (draw(384, 128) / 16, draw(384)), (draw(128, 128) / 11, draw(128))
+    qkv = list(zip((draw(384, 128) / 16).chunk(3), draw(384).chunk(3), strict=True))
+    out = draw(128, 128) / 11, draw(128)
 
     def attention(kernels):
         split, join = kernels.around_attention("it", qkv, out)
