@@ -34,6 +34,12 @@ class PageText(NamedTuple):
     """The page has nothing to draw. A scan has no text, but is not empty."""
 
 
+class _Document(pdfium.PdfDocument):  # type: ignore[misc]
+    def get_formtype(self) -> Any:
+        """So that `init_forms` also serves a static XFA form, and pages merged out of a form."""
+        return pdfium.raw.FORMTYPE_ACRO_FORM
+
+
 def is_pdf(data: bytes) -> bool:
     return data.startswith(b"%PDF") or b"%PDF-" in data[:1024]
 
@@ -71,14 +77,14 @@ class PdfReader(Reader):
         """False if we lack a font or a codec for the page, so that a provider may see more."""
         with self._page(position) as page:
             # Such a form holds only a notice that the viewer can't show it.
-            is_xfa = page.pdf.get_formtype() == pdfium.raw.FORMTYPE_XFA_FULL
+            is_xfa = pdfium.raw.FPDF_GetFormType(page.pdf) == pdfium.raw.FORMTYPE_XFA_FULL
             return not is_xfa and _shows_its_text(page) and _decodes_its_images(page)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
         with uninterrupted(), _lock, decoding(self.kind):
             try:
-                document = pdfium.PdfDocument(self._data)
+                document = _Document(self._data)
             except pdfium.PdfiumError as error:
                 if error.err_code in _ENCRYPTED:
                     message = "The PDF is encrypted, and can't be opened without its password."
@@ -91,8 +97,7 @@ class PdfReader(Reader):
     @contextmanager
     def _page(self, position: int) -> Iterator[Any]:
         with self._opened() as document:
-            if document.get_formtype() == pdfium.raw.FORMTYPE_ACRO_FORM:
-                document.init_forms()  # Or what was typed into the fields is not drawn.
+            document.init_forms()  # Or what was typed into the fields is not drawn.
             with closing(document[position]) as page:
                 yield page
 

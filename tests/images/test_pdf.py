@@ -87,3 +87,25 @@ def test_files_that_are_too_large_together():
     limits = ProviderLimits(WITH_PDF.media_types, max_request_bytes=len(data) + 100)
     with pytest.raises(LimitError, match="a request"):
         export_all(open_images([data, data]), limits)
+
+
+def form(catalog):
+    """An empty page with one filled field. PDFium mends the offsets that these edits shift."""
+    field = b"/Subtype /Widget /FT /Tx /T (total) /V (42.00) /DA (/Helv 40 Tf 0 g) /F 4"
+    annotations = b"/Annots [<< %s /Rect [50 700 450 760] >>] /MediaBox" % field
+    return pdf("").replace(b"/MediaBox", annotations).replace(b"/Catalog", b"/Catalog " + catalog)
+
+
+@pytest.mark.parametrize(
+    "catalog",
+    [b"/AcroForm << /Fields [] >>", b"/AcroForm << /Fields [] /XFA [] >>", b""],
+    ids=["AcroForm", "static XFA", "merged into another file"],
+)
+def test_what_was_typed_into_a_form_is_drawn(catalog, caplog):
+    assert not is_blank(form(catalog))
+    assert not caplog.records
+
+
+def test_a_dynamic_xfa_form_is_not_drawn_in_full():
+    data = form(b"/AcroForm << /Fields [] /XFA [] >> /NeedsRendering true")
+    assert not picture(data).reader.is_drawn_in_full(0)
