@@ -77,7 +77,7 @@ class DicomReader(Reader):
             decoder = self._pydicom.pixels.get_decoder(syntax)
         except NotImplementedError:
             message = "The DICOM file is a video, or compressed in a way that we don't read."
-            raise UnusableImage(message, "undecodable") from None
+            raise UnusableImage(message, "unsupported") from None
         if not decoder.is_available:
             for module in ("pylibjpeg", "libjpeg", "openjpeg"):
                 require(module, "dicom")
@@ -91,7 +91,11 @@ class DicomReader(Reader):
             colours = pixels.apply_color_lut(samples, dataset)[..., :3]
             return stretch(colours, 0, 255 if colours.max() < 256 else 65535)
         scale = _settings(dataset, position, "PixelValueTransformationSequence")
-        values = pixels.apply_modality_lut(samples, scale)
+        values = samples
+        if scale.get("ModalityLUTSequence"):
+            values = pixels.apply_modality_lut(samples, scale)
+        elif slope := _number(scale, "RescaleSlope"):  # Empty or 0 means that there is no rescale.
+            values = samples * slope + _number(scale, "RescaleIntercept")
         view = _settings(dataset, position, "FrameVOILUTSequence")
         grey = _windowed(values, view)
         if grey is None and view.get("VOILUTSequence"):
@@ -109,11 +113,14 @@ def _settings(dataset: Any, position: int, name: str) -> Any:
     return next((group.get(name)[0] for group in groups if group.get(name)), dataset)
 
 
+def _number(settings: Any, name: str) -> float:
+    """The first value, or 0 if there is none. Some systems write their locale's decimal comma."""
+    return float(str(np.ravel(settings.get(name) or 0)[0]).replace(",", "."))
+
+
 def _windowed(values: NDArray[Any], view: Any) -> NDArray[np.uint8] | None:
     """Apply the first stored window, if it shows anything. pydicom's has no fixed output range."""
-    centre, width = (
-        float(np.ravel(view.get(name) or 0)[0]) for name in ("WindowCenter", "WindowWidth")
-    )
+    centre, width = _number(view, "WindowCenter"), _number(view, "WindowWidth")
     low, high = centre - width / 2, centre + width / 2
     if width <= 0 or values.max() <= low or values.min() >= high:
         return None

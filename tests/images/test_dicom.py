@@ -125,3 +125,26 @@ def test_high_throughput_jpeg_2000():
     buffer = io.BytesIO()
     dataset.save_as(buffer)
     assert distance(seen(buffer.getvalue()), seen(dicom(LEVELS))) == 0
+
+
+@pytest.mark.parametrize("value", [None, 0])
+def test_a_rescale_that_is_empty_or_zero_is_none(value):
+    data = dicom(LEVELS, RescaleSlope=value, RescaleIntercept=value)
+    assert distance(seen(data), GREY) == 0
+
+
+def test_numbers_with_a_decimal_comma():
+    tags = RESCALE | {"RescaleSlope": "2.000", "WindowCenter": ["56.00", "400"], "WindowWidth": 512}
+    data = dicom(with_bone(LEVELS), **tags)
+    data = data.replace(b"2.000", b"2,000").replace(b"56.00", b"56,00")
+    assert distance(seen(data), GREY) < 1
+
+
+def test_a_video_in_dicom_is_unsupported_and_not_damaged():
+    dataset = pydicom.dcmread(io.BytesIO(dicom(LEVELS, syntax=uid.RLELossless)))
+    dataset.file_meta.TransferSyntaxUID = uid.MPEG4HP41
+    buffer = io.BytesIO()
+    dataset.save_as(buffer)
+    with pytest.raises(UnusableImage, match="is a video") as caught:
+        open_images(buffer)
+    assert caught.value.cause == "unsupported"
