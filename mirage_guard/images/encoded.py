@@ -17,7 +17,7 @@ from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.jpeg import LargeJpeg
 from mirage_guard.images.reader import Reader, spread
 from mirage_guard.images.render import Page, reduction, render
-from mirage_guard.images.tags import without_tags
+from mirage_guard.images.tags import png_to_decode, without_tags
 from mirage_guard.images.unusable import UnusableImage, decoding
 
 # Named one by one because some of Pillow's other plugins, such as EPS, start programs.
@@ -47,7 +47,7 @@ class EncodedReader(Reader):
 
     def open(self) -> PillowFile:
         """Parse the header."""
-        stream = io.BytesIO(self._data)
+        stream = io.BytesIO(png_to_decode(self._data) if self.kind == "PNG" else self._data)
         image: PillowFile
         if self.kind == "HEIC":
             image = require("pillow_heif", "heic").HeifImageFile(stream)

@@ -1,5 +1,6 @@
 import io
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -219,3 +220,31 @@ def test_the_hosts_tolerance_of_cut_files_changes_nothing(kind, monkeypatch):
 def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
     data = saved(scene(), "JPEG")
     assert distance(seen(data[:-2]), seen(data)) == 0
+
+
+def png_chunk(name, body):
+    return len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        png_chunk(b"zTXt", b"Raw profile type xmp\0\0" + zlib.compress(b"history" * 300_000)),
+        png_chunk(b"iCCP", b"printer\0\0" + zlib.compress(bytes(2_000_000))),
+        png_chunk(b"tEXt", b"Title\0old").replace(b"old", b"new"),
+    ],
+    ids=["long editing history", "large profile", "stale checksum"],
+)
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after them"])
+def test_a_pngs_tags_do_not_make_it_damaged(chunk, at):
+    data = saved(scene())
+    assert distance(seen(data[:at] + chunk + data[at:]), scene()) == 0
+
+
+def test_a_pngs_orientation_may_be_in_a_text_chunk():
+    exif = tagged(3).tobytes()
+    profile = b"Raw profile type exif\0\0" + zlib.compress(b"\nexif\n1\n" + exif.hex().encode())
+    xmp = b'XML:com.adobe.xmp\0\0\0\0\0<a tiff:Orientation="3"/>'
+    data = saved(scene().rotate(180))
+    for chunk in (png_chunk(b"zTXt", profile), png_chunk(b"iTXt", xmp)):
+        assert distance(seen(data[:33] + chunk + data[33:]), scene()) == 0
