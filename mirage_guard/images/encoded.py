@@ -71,8 +71,12 @@ class EncodedReader(Reader):
             if self.kind == "JPEG":  # A HEIC's draft is a separate picture, which may differ.
                 factor = reduction(image.size, side)
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
+            is_coarse_fax = _is_coarse_fax(image)  # Loading removes the orientation tag.
             image.load()
-            yield render(image, side)
+            page = render(image, side)
+            if is_coarse_fax:
+                page = Page(page.image.resize((page.image.width, 2 * page.image.height)), False)
+            yield page
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:
         media_type = f"image/{self.kind.lower()}"
@@ -122,6 +126,15 @@ def _tiff_pages(image: TiffImagePlugin.TiffImageFile) -> list[int]:
             pages.append(position)
         limits.check_image_count(max(len(pages), position // 4))
     return pages or [0]
+
+
+def _is_coarse_fax(image: PillowFile) -> bool:
+    """A fax in standard mode has 204 by 98 dots an inch, so each of its rows stands for two."""
+    tags = getattr(image, "tag_v2", {})
+    if image.mode != "1" or tags.get(ExifTags.Base.Orientation, 1) > 4:
+        return False
+    across, down = tags.get(ExifTags.Base.XResolution), tags.get(ExifTags.Base.YResolution)
+    return bool(across and down and 1.9 * down < across < 2.2 * down)
 
 
 def image_format(data: bytes) -> str | None:

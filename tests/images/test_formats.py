@@ -248,3 +248,9 @@ def test_a_pngs_orientation_may_be_in_a_text_chunk():
     data = saved(scene().rotate(180))
     for chunk in (png_chunk(b"zTXt", profile), png_chunk(b"iTXt", xmp)):
         assert distance(seen(data[:33] + chunk + data[33:]), scene()) == 0
+
+
+@pytest.mark.parametrize(("rows", "dpi"), [(60, (204, 98)), (120, (204, 196))])
+def test_a_fax_has_its_true_shape(rows, dpi):
+    lines = written().resize((300, rows)).convert("1", dither=Image.Dither.NONE)
+    assert distance(seen(saved(lines, "TIFF", compression="group3", dpi=dpi)), written()) < 5
