@@ -46,7 +46,10 @@ def decoding(kind: str) -> Iterator[None]:
     except MirageGuardError, MemoryError:
         raise
     except Exception:  # Decoders raise a dozen types, and their messages can quote the file.
-        raise UnusableImage(f"The {_noun(kind)} is damaged or cut short.", "undecodable") from None
+        # Pillow reads only some layouts of these, and fails on the others as it does on damage.
+        other = ", or is of a kind that we don't read" if kind in ("TIFF", "PSD") else ""
+        message = f"The {_noun(kind)} is damaged or cut short{other}."
+        raise UnusableImage(message, "undecodable") from None
 
 
 def _noun(kind: str) -> str:

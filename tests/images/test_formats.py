@@ -1,4 +1,5 @@
 import io
+import struct
 import sys
 import zlib
 
@@ -254,3 +255,10 @@ def test_a_pngs_orientation_may_be_in_a_text_chunk():
 def test_a_fax_has_its_true_shape(rows, dpi):
     lines = written().resize((300, rows)).convert("1", dither=Image.Dither.NONE)
     assert distance(seen(saved(lines, "TIFF", compression="group3", dpi=dpi)), written()) < 5
+
+
+def test_a_tiff_that_pillow_lacks_a_mode_for_is_not_just_called_damaged():
+    data = saved(Image.fromarray(LEVELS.astype("f4")), "TIFF")
+    bits, half = (struct.pack("<HHII", 258, 3, 1, count) for count in (32, 16))
+    with pytest.raises(UnusableImage, match="a kind that we don't read"):
+        seen(data.replace(bits, half))
