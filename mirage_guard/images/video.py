@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import math
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -74,12 +76,10 @@ class VideoReader(Reader):
             if (stream := _picture_stream(file)) is None:  # A player shows sound alone as black.
                 yield Page(Image.new("RGB", (640, 360)), is_as_stored=True)
                 return
+            if stream.codec_context.pix_fmt == "pal8":  # Only the first packet has the palette.
+                next(_decoded(file.demux(stream)), None)
             for frame in self._frames_at(file, stream, [*map(self._time, positions)]):
-                limits.check_size(frame.width, frame.height)
-                factor = reduction((frame.width, frame.height), side)
-                size = {"width": frame.width // factor, "height": frame.height // factor}
-                image = frame.to_image(**size, interpolation="AREA")
-                yield Page(image.rotate(frame.rotation, expand=True), is_as_stored=True)
+                yield Page(_shown(frame, stream, side), is_as_stored=True)
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:
         if self._media_type not in limits.media_types:
@@ -168,6 +168,21 @@ def _picture_stream(file: Any) -> Any:
     if stream is not None and stream.codec_context is None:
         raise UnusableImage("The video is compressed in a way that we don't read.", "unsupported")
     return stream
+
+
+def _shown(frame: Any, stream: Any, side: int | None) -> Image.Image:
+    """As a player shows it: with square pixels, and turned and mirrored as its matrix says."""
+    width = math.ceil(frame.width * float(stream.sample_aspect_ratio or 1))
+    limits.check_size(max(width, frame.width), frame.height)
+    factor = reduction((width, frame.height), side)
+    image: Image.Image = frame.to_image(
+        width=width // factor, height=frame.height // factor, interpolation="AREA"
+    )
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+        if a * d < b * c:
+            image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    return image.rotate(frame.rotation, expand=True)
 
 
 def _span(file: Any, stream: Any) -> tuple[float, float]:

@@ -1,5 +1,9 @@
+import io
+import struct
 import sys
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -64,14 +68,47 @@ def test_a_clip_of_one_frame():
     assert distance(picture(video([scene()])).frames()[-1], scene()) < 5
 
 
-def test_a_phones_rotation_is_applied():
-    data = video([scene()] * 2)
-    upright = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
-    clockwise = (0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30)
-    matrices = [np.array(matrix, ">i4").tobytes() for matrix in (upright, clockwise)]
-    before, _, after = data.rpartition(matrices[0])  # The last is the track's.
-    frame = picture(before + matrices[1] + after).frame(0)
-    assert distance(frame, scene().rotate(-90, expand=True)) < 5
+def matrix(a, b, c, d):
+    return struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30)
+
+
+@pytest.mark.parametrize(
+    ("turn", "entries"),
+    [
+        ("ROTATE_270", (0, 1, -1, 0)),
+        ("FLIP_LEFT_RIGHT", (-1, 0, 0, 1)),
+        ("FLIP_TOP_BOTTOM", (1, 0, 0, -1)),
+        ("TRANSPOSE", (0, 1, 1, 0)),
+        ("TRANSVERSE", (0, -1, -1, 0)),
+    ],
+)
+def test_a_phones_rotation_and_mirroring_are_applied(turn, entries):
+    before, _, after = video([scene()] * 2).rpartition(matrix(1, 0, 0, 1))  # The track's is last.
+    frame = picture(before + matrix(*entries) + after).frame(0)
+    assert distance(frame, scene().transpose(Image.Transpose[turn])) < 5
+
+
+def test_wide_pixels_are_made_square():
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "mp4") as file:
+        stream = file.add_stream("libx264", 8, width=120, height=160)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        file.mux([*stream.encode(av.VideoFrame.from_image(scene((120, 160)))), *stream.encode()])
+    assert distance(picture(buffer).frame(0), scene()) < 5
+
+
+def test_an_avi_with_a_palette_is_not_black():
+    indexed = scene().quantize(256)
+    palette = np.full((256, 4), 255, np.uint8)
+    colours = np.reshape(indexed.getpalette(), (-1, 3))
+    palette[: len(colours), 1:] = colours
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", "avi") as file:
+        stream = file.add_stream("rawvideo", 8, width=240, height=160, pix_fmt="pal8")
+        for _ in range(16):
+            frame = av.VideoFrame.from_ndarray((np.asarray(indexed), palette), "pal8")
+            file.mux(stream.encode(frame))
+    assert all(distance(frame, scene()) < 5 for frame in picture(buffer).frames())
 
 
 def test_a_file_on_disk_may_pass_the_limit_on_bytes(tmp_path, monkeypatch):
