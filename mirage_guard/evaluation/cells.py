@@ -20,6 +20,7 @@ _LABELS = {label.value: label for label in Label} | {
 }
 # How spreadsheets, R, pandas and databases write an empty cell.
 _NOTHING = {"na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-"}
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]:
@@ -58,7 +59,7 @@ def _as_typed(value: object) -> str:
 
 
 def _items(value: Any, column: str) -> list[Any]:
-    """A list; in a text cell, one as JSON or pandas writes it, or items with | between them."""
+    """A list; in a text cell, one as JSON, Python or numpy writes it, or items with | between."""
     if isinstance(value, list):
         return value
     if _text(value) is None:
@@ -66,6 +67,8 @@ def _items(value: Any, column: str) -> list[Any]:
     if not isinstance(value, str):
         raise UsageError(f'"{column}" must be text or a list.')
     if value.startswith("["):
+        if not _QUOTED.sub("", value).strip("[] \n"):  # Python would join numpy's ['a' 'b'].
+            value = f"[{','.join(_QUOTED.findall(value))}]"
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                 if isinstance(items := parse(value), list):

@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import pickle
@@ -6,6 +7,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -205,3 +207,15 @@ def test_training_swaps_within_a_domain_only_what_names_something_the_image_lack
     assert "in_domain" in conditions[questions[0]]
     assert conditions["Where is the sofa?"] == {"out_of_domain"}
     assert conditions["What is this?"] == set()
+
+
+def test_a_list_that_pandas_wrote_from_an_array_keeps_its_items(folder):
+    """A list column that was read from Parquet holds arrays, which print without commas."""
+    options = ("it's open", 'the "closed" sign, in red', "a long option " * 5 + "wraps", "5' 11\"")
+    images = np.array(["img/red.png", "img/blue.png"], object)
+    with (folder / "a.csv").open("w", newline="") as file:
+        rows = [("images", "question", "options"), (images, "Which?", np.array(options, object))]
+        csv.writer(file).writerows(rows)
+    (record,) = read_rows(folder / "a.csv")
+    assert record.options == options
+    assert [Path(image).name for image in record.images] == ["red.png", "blue.png"]
