@@ -13,8 +13,8 @@ from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.sources import (
     check_file_type,
     data_url_bytes,
-    is_remote,
     is_seekable,
+    is_url,
     load_images,
     media_type_of,
     open_images,
@@ -28,7 +28,7 @@ def rereadable(source: Any, *, allow_private_urls: bool) -> Any:
         check_file_type(source)
         with suppress(OSError, ValueError):  # A closed file is reported when it is loaded.
             return source if is_seekable(source) else source.read()
-    if is_remote(source):
+    if is_url(source) and not _is_data_url(source):
         with suppress(LimitError):
             return load_images(source, allow_private_urls=allow_private_urls)[0]
     return source
@@ -61,8 +61,12 @@ def _unread(source: Any, limits: ProviderLimits) -> list[ImageFile]:
         source.seek(0)
         data = source.read()
         source.seek(position)
-    elif isinstance(source, str) and source.lstrip()[:5].lower() == "data:":
+    elif _is_data_url(source):
         data = data_url_bytes(source.strip())
     elif isinstance(source, str | Path) and Path(source).expanduser().is_file():
         data = Path(source).expanduser().read_bytes()
     return [ImageFile(data, media_type_of(data[:1024]))] if data else []
+
+
+def _is_data_url(source: Any) -> bool:
+    return isinstance(source, str) and source.lstrip()[:5].lower() == "data:"

@@ -43,7 +43,7 @@ type ImageSource = (
 type ImageInput = ImageSource | Sequence[ImageSource]
 type Loaded = Picture | UnusableImage
 
-_URL = re.compile(r"\s*(data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
+_URL = re.compile(r"\s*(?:data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
 
 
 def open_images(image: ImageInput, *, allow_private_urls: bool = False) -> list[Picture]:
@@ -110,11 +110,6 @@ def media_type_of(start: bytes) -> str:
 
 def is_url(source: object) -> bool:
     return isinstance(source, str) and _URL.match(source) is not None
-
-
-def is_remote(source: object) -> bool:
-    scheme = _URL.match(source) if isinstance(source, str) else None
-    return bool(scheme and scheme[1].lower() != "data:")
 
 
 def check_file_type(file: Any) -> None:
