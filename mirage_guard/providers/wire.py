@@ -3,7 +3,7 @@
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from mirage_guard.answer import Reply
@@ -18,6 +18,8 @@ PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.
 
 _IMAGE_TYPES = ("image", "image_url", "image_file", "input_image")
+# These label a thing, or ask for an image to be drawn, in the words of an image part.
+_NOT_CONTENT = ("metadata", "labels", "attributes", "response_format")
 # Compatible servers add fields of their own, so these go by a word in the field's name.
 _EFFECTS = re.compile(
     r"conversation|thread|session|chat_id|^store$|background|container|mcp|search|plugin"
@@ -194,14 +196,17 @@ def token_usage(counts: object, input_name: str, *output_names: str) -> Usage | 
     return Usage(counted.get(input_name) or 0, sum(counted.get(n) or 0 for n in output_names))
 
 
-def leaves(value: object, name: str = "") -> Iterator[tuple[str, object]]:
+def leaves(
+    value: object, name: str = "", *, without: Container[str] = ()
+) -> Iterator[tuple[str, object]]:
     """Every plain value in a body, with the name of the field that holds it."""
     if isinstance(value, list | tuple):
         for item in value:
-            yield from leaves(item, name)
+            yield from leaves(item, name, without=without)
     elif fields := as_dict(value):
         for inner_name, item in fields.items():
-            yield from leaves(item, inner_name)
+            if inner_name not in without:
+                yield from leaves(item, inner_name, without=without)
     else:
         yield name, value
 
@@ -210,7 +215,7 @@ def carries_image(body: object) -> bool:
     """Whether a body in a format that we don't read has any provider's image part."""
     return any(
         value in _IMAGE_TYPES if name == "type" else as_text(value).startswith("image/")
-        for name, value in leaves(body)
+        for name, value in leaves(body, without=_NOT_CONTENT)
         if name in ("type", "mimeType", "mime_type")
     )
 

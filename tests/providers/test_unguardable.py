@@ -51,6 +51,21 @@ WEBSOCKETS = {
 HARMLESS = {
     "moderation": (CHAT, lambda c: c.moderations.create(input=[CHAT.image(BLANK)])),
     "upload": (CHAT, lambda c: c.files.create(file=BLANK, purpose="vision")),
+    "upload in parts": (
+        CHAT,
+        lambda c: c.uploads.create(bytes=9, filename="a", mime_type="image/png", purpose="vision"),
+    ),
+    "attributes": (
+        CHAT,
+        lambda c: c.vector_stores.files.create("v", file_id="f", attributes={"type": "image"}),
+    ),
+    "metadata": (CHAT, lambda c: c.conversations.create(metadata={"mime_type": "image/png"})),
+    "drawing": (
+        GEMINI,
+        lambda c: c.interactions.with_raw_response.create(
+            model="m", input="Draw a cat", response_format={"type": "image"}
+        ),
+    ),
     "count": (
         MESSAGES,
         lambda c: c.messages.count_tokens(model="m", messages=[MESSAGES.user(BLANK)]),

@@ -21,7 +21,8 @@ class _Hook(rest.Hook):
     private_names = ("_websocket_query_params",)
     routes: ClassVar[dict[str, WireFormat]] = {"/chat/completions": CHAT, "/responses": RESPONSES}
     answerless = re.compile(
-        r"/(input_tokens|compact|moderations|embeddings)$|/(images|videos|fine_tuning)(/|$)"
+        r"/(input_tokens|compact|moderations|embeddings|uploads)$"
+        r"|/(images|videos|fine_tuning)(/|$)"
     )
 
     def __init__(self, client: Any, interceptor: Interceptor) -> None:
