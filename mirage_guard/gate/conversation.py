@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from mirage_guard import policy
 from mirage_guard.detector.question import Question
@@ -47,8 +48,9 @@ class Turn:
 
     @property
     def answer(self) -> str | None:
-        last = self.replies[-1] if self.replies else None
-        return last.text.strip() if last and last.role == "assistant" else None
+        """Google's chats keep each chunk of a stream as a message, and the last is often empty."""
+        last = list(takewhile(lambda message: message.role == "assistant", self.replies[::-1]))
+        return "".join(message.text for message in last[::-1]).strip() if last else None
 
 
 class Conversation:

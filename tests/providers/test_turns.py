@@ -66,6 +66,11 @@ def test_a_turn_without_an_image_passes_unchecked(api, judge):
     assert verdict.released and not verdict.checked
 
 
+def test_an_answer_kept_in_chunks_is_not_taken_for_a_refusal(api, judge):
+    history = api.user(INVOICE, QUESTION), *map(api.assistant, ("It is", " 42.", ""))
+    assert not judge(*history, api.user("Shorter"), detector=Recorder(Label.UNRELATED)).checked
+
+
 @pytest.mark.parametrize("refusal", [REFUSAL, "Bitte ein anderes Bild."])
 def test_a_follow_up_is_judged_against_the_refused_images(api, judge, refusal):
     def follow(*turns):
