@@ -20,6 +20,11 @@ type WasRefused = Callable[[int], bool | None]
 """Takes a `Conversation.key`, and gives None for a turn that this guard has not seen."""
 
 _TOOL_OUTPUT = re.compile(r"<(\w+:)?tool_result .*tool_result>", re.DOTALL)
+# How instructor and pydantic-ai begin the user message that follows a reply they can't parse.
+_REASK = re.compile(
+    r"Validation Error(s|\(s\))? (found:|due to no tool)|Correct your JSON ONLY RESPONSE"
+    r"|Validation feedback:\n|Your previous response failed the application's validation"
+)
 _MAX_TEXT = 200_000  # Characters kept of a text that no image came with.
 _MAX_RETRIES = 8
 _ONLY_ATTACHMENTS = policy.unchecked(
@@ -68,7 +73,7 @@ class Conversation:
         self.has_tools, self.is_partial, self.lost_refusal = has_tools, is_partial, lost_refusal
         self.turns = [Turn()]
         for message in self.messages:
-            if self._is_tool_output(message):
+            if self._is_tool_output(message) or self._is_reask(message):
                 self.turns[-1].replies.append(replace(message, role="tool"))
             elif message.role == "user":
                 if self.turns[-1].replies:
@@ -227,6 +232,11 @@ class Conversation:
         if message.role != "user" or not replies or replies[-1].role != "tool":
             return False
         return _TOOL_OUTPUT.fullmatch(message.text) is not None
+
+    def _is_reask(self, message: Message) -> bool:
+        """A refusal fits no schema, so a framework asks again. That is still the user's turn."""
+        is_text = message.role == "user" and not (message.images or message.attachments)
+        return bool(is_text and self.turns[-1].asked and _REASK.match(message.text))
 
 
 def _with_attachments(request: Request, attachments: Sequence[Attachment]) -> Request | Verdict:

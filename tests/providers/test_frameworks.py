@@ -9,9 +9,10 @@ from pathlib import Path
 import pydantic
 import pytest
 
-from mirage_guard import REFUSAL
+from mirage_guard import REFUSAL, guard
 from mirage_guard.testing import FakeDetector
-from tests.providers.clients import BLANK, INVOICE, QUESTION
+from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
+from tests.providers.wire import CHAT, MESSAGES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -92,3 +93,38 @@ def test_instructor(provider, example, capsys):
         "The image is blank or only noise.",
         "total=42.0",
     ]
+
+
+@pytest.mark.parametrize(
+    ("api", "mode"), [(MESSAGES, "TOOLS"), (CHAT, "JSON")], ids=["anthropic", "openai"]
+)
+def test_instructors_retries_get_no_mirage(provider, detector, api, mode):
+    import instructor
+
+    provider.vote = "NOT_NEEDED"  # A parser's complaint needs no image.
+    client = guard(make_client(api.kind, provider.url), detector=detector)
+    client = getattr(instructor, f"from_{api.kind}")(client, mode=instructor.Mode[mode])
+    arguments = api.arguments([api.user(BLANK, QUESTION)])
+    with pytest.raises(instructor.core.InstructorRetryException):
+        client.create(**arguments, response_model=Invoice, max_retries=2)
+    assert provider.requests == []
+
+
+def test_pydantic_ais_retries_get_no_mirage(provider, detector):
+    from pydantic_ai import Agent, BinaryContent, NativeOutput
+    from pydantic_ai.exceptions import UnexpectedModelBehavior
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    provider.vote = "NOT_NEEDED"
+    client = guard(make_client("gemini", provider.url), detector=detector)
+    model = GoogleModel("gemini-4-hydrogen", provider=GoogleProvider(client=client))
+    blank = BinaryContent(BLANK, media_type="image/png")
+
+    async def main():
+        async with client.aio:
+            await Agent(model, output_type=NativeOutput(Invoice)).run([QUESTION, blank])
+
+    with pytest.raises(UnexpectedModelBehavior):
+        asyncio.run(main())
+    assert provider.requests == []
