@@ -82,10 +82,19 @@ class WireFormat(ABC):
         """Whether the call makes or edits an image, and so asks no question."""
         return False
 
+    def tools(self, body: Json) -> list[Json]:
+        """All that the request declares. A generator reads as one empty tool."""
+        return dicts(body.get("tools") or None)
+
+    def has_lone_function(self, body: Json) -> bool:
+        """Whether to require any tool is to force one."""
+        tools = self.tools(body)
+        return len(tools) == 1 and not self.is_hosted(tools[0])
+
     def has_effects(self, body: Json) -> bool:
         """Whether the provider may run a tool of its own for this request, or add to a history."""
         names = (name for name, value in body.items() if value or value == {})
-        tools = dicts(body.get("tools") or None)  # A generator reads as one empty tool.
+        tools = self.tools(body)
         return any(map(_EFFECTS.search, names)) or any(not t or self.is_hosted(t) for t in tools)
 
     def delta(self, event: Json) -> str:

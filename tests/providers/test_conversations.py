@@ -10,7 +10,7 @@ from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, judging, verdict_of
 from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
 from tests.providers import wire
 from tests.providers.clients import BLANK, QUESTION, make_client
-from tests.providers.wire import CHAT, RESPONSES
+from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES
 
 X_RAY = "What does this X-ray show?"
 LUNG = "Is there fluid in the left lung on this chest X-ray?"
@@ -263,3 +263,19 @@ def test_a_broken_file_does_not_make_the_provider_reject_later_turns(provider, a
         assert judge(*turns, vote="NOT_NEEDED").released
         assert provider.questions[0].images == []
         assert b"could not be read" in provider.questions[0].raw
+
+
+@every_api
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_required_tool_with_no_other_is_an_output_format(provider, api, detector, count):
+    tools = api.tools() * count
+    more = {"tools": tools, "tool_choice": "required"}
+    if api is MESSAGES:
+        more = {"tools": [{"name": "f"}] * count, "tool_choice": {"type": "any"}}
+    if api is GEMINI:
+        tools = [{"function_declarations": [{"name": "f"}] * count}]
+        more = {"tools": tools, "tool_config": {"function_calling_config": {"mode": "ANY"}}}
+    provider.vote = lambda request: "RELATED" if b"an agent with" in request.raw else "MISSING"
+    client = guard(make_client(api.kind, provider.url), detector=detector)
+    for turn in (api.user(X_RAY), api.user(BLANK, QUESTION)):
+        assert verdict_of(api.create(client, turn, **more)).released is (count == 2)

@@ -48,8 +48,9 @@ class Messages(WireFormat):
                 yield Message("tool" if is_call else role, _contents(blocks), is_call)
 
     def offers_tools(self, body: Json) -> bool:
-        has_tools = any(map(body.get, ("tools", "mcp_servers")))
-        return has_tools and _kind(as_dict(body.get("tool_choice"))) not in ("none", "tool")
+        choice = _kind(as_dict(body.get("tool_choice")))
+        is_fixed = choice in ("none", "tool") or (choice == "any" and self.has_lone_function(body))
+        return bool(self.tools(body) or body.get("mcp_servers")) and not is_fixed
 
     def is_hosted(self, tool: Json) -> bool:
         return _kind(tool) not in ("", "custom")

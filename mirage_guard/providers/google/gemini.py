@@ -45,9 +45,13 @@ class Gemini(WireFormat):
     def offers_tools(self, body: Json) -> bool:
         choice = _get(_get(body, "toolConfig"), "functionCallingConfig")
         mode, names = _get(choice, "mode"), as_list(_get(choice, "allowedFunctionNames"))
-        return (
-            bool(body.get("tools")) and mode != "NONE" and not (mode == "ANY" and len(names) == 1)
-        )
+        is_forced = mode == "ANY" and (len(names) == 1 or self.has_lone_function(body))
+        return bool(body.get("tools")) and mode != "NONE" and not is_forced
+
+    def has_lone_function(self, body: Json) -> bool:
+        """One of Google's tools holds any number of functions."""
+        declared = (as_list(_get(tool, "functionDeclarations")) for tool in self.tools(body))
+        return super().has_lone_function(body) and sum(map(len, declared)) == 1
 
     def draws(self, body: Json, model: str) -> bool:
         config = _get(body, "generationConfig")

@@ -96,8 +96,9 @@ class OpenAIFormat(WireFormat):
         choice = body.get("tool_choice") or body.get("function_call")
         is_fixed = choice == "none" or "name" in dict(leaves(choice))
         is_fixed = is_fixed and as_dict(choice).get("type") != "allowed_tools"
-        has_tools = any(map(body.get, ("tools", "functions"))) or "web_search_options" in body
-        return has_tools and not is_fixed
+        is_fixed = is_fixed or (choice == "required" and self.has_lone_function(body))
+        has_tools = self.tools(body) or body.get("functions") or "web_search_options" in body
+        return bool(has_tools) and not is_fixed
 
     def is_hosted(self, tool: Json) -> bool:
         return tool.get("type") not in ("function", "custom")
