@@ -70,7 +70,7 @@ class Conversation:
         lost_refusal: bool = False,
     ) -> None:
         self.messages = list(messages)
-        self.has_tools, self.is_partial, self.lost_refusal = has_tools, is_partial, lost_refusal
+        self.is_partial, self.lost_refusal = is_partial, lost_refusal
         self.turns = [Turn()]
         for message in self.messages:
             if self._is_tool_output(message) or self._is_reask(message):
@@ -81,6 +81,8 @@ class Conversation:
                 self.turns[-1].asked.append(message)
             elif message.role != "system":
                 self.turns[-1].replies.append(message)
+        # The last step of a tool loop often leaves the tools out, to get an answer.
+        self.has_tools = has_tools or any(message.is_call for message in self.turns[-1].replies)
 
     @property
     def has_image(self) -> bool:

@@ -279,3 +279,14 @@ def test_a_required_tool_with_no_other_is_an_output_format(provider, api, detect
     client = guard(make_client(api.kind, provider.url), detector=detector)
     for turn in (api.user(X_RAY), api.user(BLANK, QUESTION)):
         assert verdict_of(api.create(client, turn, **more)).released is (count == 2)
+
+
+@every_api
+def test_a_tool_loop_may_leave_out_the_tools_at_its_last_step(api, judge):
+    assert judge(api.user(X_RAY), *api.tool_round("The report says: a broken wrist.")).released
+    assert judge(api.user(WHITE, QUESTION), *api.tool_round("Page loaded"), vote="RELATED").released
+
+
+@pytest.mark.parametrize(("api", "declared"), wire.declarations({"type": "custom", "name": "f"}))
+def test_tools_may_be_declared_in_the_conversation(api, judge, declared):
+    assert judge(declared, api.user(X_RAY)).released

@@ -201,3 +201,13 @@ def test_an_anthropic_thread_goes_on_from_refusals(provider, client_for):
         second["thread"] == third["thread"] == {"type": "continue", "previous_message_id": "msg_1"}
     )
     assert [len(body["messages"]) for body in (first, second, third)] == [5, 1, 3]
+
+
+def test_a_configuration_update_sets_the_form_and_hides_no_refusal(client_for):
+    schema = {"type": "json_schema", "name": "total", "schema": Total.model_json_schema()}
+    update = {"type": "configuration_update", "text": {"format": schema}}
+    history = RESPONSES.user(BLANK, QUESTION), RESPONSES.assistant(REFUSAL)
+    response = RESPONSES.create(
+        client_for(RESPONSES), *history, update, RESPONSES.user("Try again")
+    )
+    assert response.output[0].content[0].type == "refusal"

@@ -112,6 +112,14 @@ def test_a_request_with_effects_waits_for_its_verdict(provider, api, more):
     assert provider.questions == []
 
 
+@pytest.mark.parametrize(("api", "declared"), wire.declarations({"type": "web_search"}))
+def test_so_does_one_whose_conversation_declares_such_a_tool(provider, api, declared):
+    provider.vote = "UNRELATED_REAL"
+    client = guard(make_client(api.kind, provider.url), detector=Unsure())
+    assert not verdict_of(api.create(client, declared, api.user(INVOICE, QUESTION))).released
+    assert provider.questions == []
+
+
 @every_api
 def test_one_with_only_the_applications_own_tools_does_not(provider, overlapping, api):
     overlapping("UNRELATED_REAL")

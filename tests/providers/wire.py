@@ -202,3 +202,13 @@ CHAT, RESPONSES, MESSAGES, GEMINI = APIS = Chat(), Responses(), Messages(), Gemi
 
 def name(value):
     return getattr(value, "__name__", None) or (type(value).__name__ if value in APIS else None)
+
+
+def declarations(tool):
+    """Each way to offer a tool from within the conversation."""
+    addition = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
+    return [
+        (RESPONSES, {"type": "additional_tools", "role": "developer", "tools": [tool]}),
+        (RESPONSES, {"type": "configuration_update", "tools": {"add": [tool]}}),
+        (MESSAGES, {"role": "system", "content": [addition]}),
+    ]

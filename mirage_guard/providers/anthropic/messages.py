@@ -52,6 +52,10 @@ class Messages(WireFormat):
         is_fixed = choice in ("none", "tool") or (choice == "any" and self.has_lone_function(body))
         return bool(self.tools(body) or body.get("mcp_servers")) and not is_fixed
 
+    def tools(self, body: Json) -> list[Json]:
+        added = [as_dict(b.get("tool")) for b in _all_blocks(body) if _kind(b) == "tool_addition"]
+        return super().tools(body) + [as_dict(tool.get("definition")) or tool for tool in added]
+
     def is_hosted(self, tool: Json) -> bool:
         return _kind(tool) not in ("", "custom")
 
@@ -132,8 +136,7 @@ class Messages(WireFormat):
         return body if len(kept) == len(messages) else body | {"messages": kept}
 
     def has_stored_history(self, body: Json) -> bool:
-        blocks = (b for m in dicts(body.get("messages")) for b in _blocks(m.get("content")))
-        return bool(self.previous_id(body)) or any(_kind(b) == "compaction" for b in blocks)
+        return bool(self.previous_id(body)) or "compaction" in map(_kind, _all_blocks(body))
 
     def previous_id(self, body: Json) -> str:
         return as_text(as_dict(body.get("thread")).get("previous_message_id"))
@@ -163,6 +166,10 @@ def _blocks(content: object) -> list[Json]:
         {"type": "text", "text": block} if isinstance(block, str) else as_dict(block)
         for block in as_list(content)
     ]
+
+
+def _all_blocks(body: Json) -> Iterator[Json]:
+    return (b for message in dicts(body.get("messages")) for b in _blocks(message.get("content")))
 
 
 def _contents(blocks: list[Json]) -> list[Content]:

@@ -27,6 +27,8 @@ from mirage_guard.providers.wire import (
 from mirage_guard.verdict import REFUSAL, Usage
 
 _STORED_ITEMS = ("item_reference", "compaction")
+# These stand between messages, and are no step of a turn.
+_ASIDES = ("reasoning", "reasoning_deadline", "current_time_reminder", "configuration_update")
 
 
 class Responses(OpenAIFormat):
@@ -39,10 +41,20 @@ class Responses(OpenAIFormat):
             if "role" in item:
                 role = ROLES.get(as_text(item["role"]), "user")
                 yield Message(role, read_parts(item.get("content")))
-            elif item.get("type") != "reasoning":
+            elif item.get("type") not in _ASIDES:
                 drawn = [Attachment()] if item.get("type") == "image_generation_call" else []
                 content = [*read_parts(item.get("output")), *drawn]
-                yield Message("tool", content, is_call="output" not in item)
+                yield Message("tool", content, is_call=_is_call(item))
+
+    def tools(self, body: Json) -> list[Json]:
+        tools = super().tools(body)
+        for item in self.input_items(body):
+            if item.get("type") == "additional_tools":
+                tools += dicts(item.get("tools"))
+            elif item.get("type") == "configuration_update":
+                update = as_dict(item.get("tools"))
+                tools += dicts(update.get("add") or update.get("replace"))
+        return tools
 
     def draws(self, body: Json, model: str) -> bool:
         return as_dict(body.get("tool_choice")).get("type") == "image_generation"
@@ -117,7 +129,9 @@ class Responses(OpenAIFormat):
         return token_usage(response.get("usage"), "input_tokens", "output_tokens")
 
     def refusal(self, body: Json, text: str) -> Json:
-        text_format = as_dict(as_dict(body.get("text")).get("format"))
+        updates = [i for i in self.input_items(body) if i.get("type") == "configuration_update"]
+        formats = (as_dict(fields.get("text")).get("format") for fields in (*updates[::-1], body))
+        text_format = as_dict(next(filter(None, formats), None))
         part: Json = {"type": "output_text", "text": text, "annotations": []}
         if text_format.get("type", "text") != "text" or forces_tool(body.get("tool_choice")):
             part = {"type": "refusal", "refusal": text}
@@ -169,6 +183,10 @@ class Responses(OpenAIFormat):
 def _kind(item: Json) -> object:
     """A reference may go without its type."""
     return item.get("type") or ("message" if "role" in item else "item_reference")
+
+
+def _is_call(item: Json) -> bool:
+    return "output" not in item and _kind(item) not in _STORED_ITEMS
 
 
 def _is_ours(item: Json) -> bool:
