@@ -38,6 +38,8 @@ class Turn:
 
     asked: list[Message] = field(default_factory=list)
     replies: list[Message] = field(default_factory=list)
+    lacks_refusal: bool = False
+    """We refused it, but the history does not say so."""
 
     @property
     def text(self) -> str:
@@ -68,14 +70,16 @@ class Conversation:
         has_tools: bool = False,
         is_partial: bool = False,
         lost_refusal: bool = False,
+        was_refused: WasRefused = lambda key: None,
     ) -> None:
-        self.messages = list(messages)
+        self.messages, self._was_refused = list(messages), was_refused
         self.is_partial, self.lost_refusal = is_partial, lost_refusal
         self.turns = [Turn()]
         for message in self.messages:
             if self._is_tool_output(message) or self._is_reask(message):
                 self.turns[-1].replies.append(replace(message, role="tool"))
             elif message.role == "user":
+                self._end_if_refused()
                 if self.turns[-1].replies:
                     self.turns.append(Turn())
                 self.turns[-1].asked.append(message)
@@ -97,16 +101,14 @@ class Conversation:
         """Identifies what the user had sent by the end of the first `count` turns."""
         return hash(tuple((t.text, *(i.key for i in t.images)) for t in self.turns[:count]))
 
-    def newest_turn(
-        self, config: Config, require_image: bool, was_refused: WasRefused
-    ) -> Request | Verdict:
+    def newest_turn(self, config: Config, require_image: bool) -> Request | Verdict:
         """What to judge, or the verdict on a turn that passes unchecked."""
         newest = self.turns[-1]
         if any(message.images or message.attachments for message in newest.replies):
             return policy.unchecked("Images and documents in tool results are not judged.")
         if newest.images:
             own = self._request(newest.images, Question.of(newest.text), config)
-            own = replace(own, just_refused=self._just_refused(config, was_refused))
+            own = replace(own, just_refused=self._just_refused(config))
             return _with_attachments(own, newest.attachments)
         has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
         lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
@@ -116,33 +118,41 @@ class Conversation:
             return Request(
                 [UnusableImage("The conversation has no image.", "missing")], Question("")
             )
-        request = self._retry(config, was_refused) or self._about_an_image(config)
+        request = self._retry(config) or self._about_an_image(config)
         if request is None:
             return policy.unchecked("The turn is not about an image, so it was not checked.")
         return _with_attachments(request, [])
 
-    def _is_refused(self, count: int, config: Config, was_refused: WasRefused) -> bool | None:
+    def _end_if_refused(self) -> None:
+        """Where a refusal is raised, applications often keep the user's message with no reply."""
+        turn, count = self.turns[-1], len(self.turns)
+        may_be_refused = turn.images or (count > 1 and self.turns[-2].lacks_refusal)
+        if not turn.replies and may_be_refused and self._was_refused(self.key(count)):
+            turn.replies.append(Message("assistant", [REFUSAL]))
+            turn.lacks_refusal = True
+
+    def _is_refused(self, count: int, config: Config) -> bool | None:
         """Whether the last of the first `count` turns was refused, or None if we can't tell."""
         # Empty is how a structured refusal comes back.
         refusals = {"", REFUSAL, config.refusal.strip() if isinstance(config.refusal, str) else ""}
         if self.turns[count - 1].answer in refusals:
             return True
-        return was_refused(self.key(count)) if self.has_image else None
+        return self._was_refused(self.key(count)) if self.has_image else None
 
-    def _just_refused(self, config: Config, was_refused: WasRefused) -> str:
+    def _just_refused(self, config: Config) -> str:
         """The text just refused, which the model may answer from the newest images.
 
         It is empty if they come with a plain question of their own.
         """
         count = len(self.turns) - 1
-        if not (count and self._is_refused(count, config, was_refused)):
+        if not (count and self._is_refused(count, config)):
             return ""
         has_words = not is_wordless(Question(self._text))
         if has_words and config.detector.intent(self._text).asks_content:
             return ""
         return clip(self.turns[-2].text, _MAX_TEXT)
 
-    def _retry(self, config: Config, was_refused: WasRefused) -> Request | None:
+    def _retry(self, config: Config) -> Request | None:
         """The newest turn, if it retries a refused one or still asks about its image.
 
         The application may have reworded our refusal, or have got it from another process. Where
@@ -157,7 +167,7 @@ class Conversation:
         is_sure = intent.retries or not self._text
         for count in range(len(self.turns) - 1, 0, -1)[:_MAX_RETRIES]:
             turn = self.turns[count - 1]
-            refused = self._is_refused(count, config, was_refused)
+            refused = self._is_refused(count, config)
             if refused is False or turn.answer is None or (intent.needs_refusal and not refused):
                 return None
             if turn.attachments and not refused:

@@ -14,7 +14,7 @@ from mirage_guard import policy
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
-from mirage_guard.errors import UnguardableError, UsageError, flag
+from mirage_guard.errors import RefusedError, UnguardableError, UsageError, flag
 from mirage_guard.gate.conversation import Conversation, Turn
 from mirage_guard.gate.delivery import note_count
 from mirage_guard.gate.gate import Gate
@@ -116,10 +116,12 @@ class Interceptor:
         endpoint = self.endpoint(call, reading.conversation.is_under_way)
         endpoint = replace(endpoint, has_effects=wire.has_effects(body))
         text_bytes = partial(wire.text_bytes, body)
-        verdict, reply = yield from self.gate.serve(turn, endpoint, send, text_bytes)
-        if reading.key is not None:
-            with self._lock:
-                self._refused[reading.key] = reply is None
+        try:
+            verdict, reply = yield from self.gate.serve(turn, endpoint, send, text_bytes)
+        except RefusedError:
+            self._remember(reading.key, is_refused=True)
+            raise
+        self._remember(reading.key, is_refused=reply is None)
         if reply:
             return verdict, reply.response
         text = self.config.refusal_text(verdict)
@@ -159,8 +161,9 @@ class Interceptor:
             has_tools=wire.offers_tools(body),
             is_partial=wire.has_stored_history(body),
             lost_refusal=is_lost,
+            was_refused=self._was_refused,
         )
-        turn = conversation.newest_turn(self.config, self.require_image, self._was_refused)
+        turn = conversation.newest_turn(self.config, self.require_image)
         sent = wire.after_refusal(body) if self.config.enforced else body
         if not conversation.has_image or self.config.detector.forced:
             return _Reading(body, sent, conversation, turn)
@@ -168,6 +171,8 @@ class Interceptor:
         if blanks and self.config.enforces(Reason.BLANK_IMAGE):
             sent = wire.with_notes(sent, [image.part for image in blanks], notes.BLANK_NOTE)
         sent = self._without_broken(wire, sent, conversation.turns[:-1])
+        if refused := notes.left_unanswered(conversation):
+            sent = wire.with_notes(sent, [image.part for image in refused], notes.REFUSED_NOTE)
         key = conversation.key(len(conversation.turns))
         return _Reading(body, sent, conversation, notes.BLANK_RESULT if is_new else turn, key)
 
@@ -177,6 +182,11 @@ class Interceptor:
         broken = notes.broken_files(image for turn in turns for image in turn.images)
         parts = [image.part for image in broken]
         return wire.with_notes(body, parts, notes.BROKEN_NOTE, keep=False) if parts else body
+
+    def _remember(self, key: int | None, *, is_refused: bool) -> None:
+        if key is not None:
+            with self._lock:
+                self._refused[key] = is_refused
 
     def _was_refused(self, key: int) -> bool | None:
         with self._lock:

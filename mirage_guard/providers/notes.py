@@ -13,6 +13,7 @@ from mirage_guard.verdict import Label, Reason, Verdict
 
 BLANK_NOTE = "[This image is blank: it shows nothing.]"
 BROKEN_NOTE = "[A file was attached here, but it could not be read.]"
+REFUSED_NOTE = "[The request that came with this image was refused. Answer only what follows it.]"
 BLANK_RESULT = Verdict(
     Label.BLANK, Reason.BLANK_IMAGE, "An image in a tool's result is blank.", 0.0
 )
@@ -27,6 +28,16 @@ def blank_results(conversation: Conversation) -> tuple[list[ImagePart], bool]:
     blanks = _with_fault(Reason.BLANK_IMAGE, (i for message in results for i in message.images))
     newest = takewhile(lambda message: not message.is_call, conversation.turns[-1].replies[::-1])
     return blanks, any(image in blanks for message in newest for image in message.images)
+
+
+def left_unanswered(conversation: Conversation) -> list[ImagePart]:
+    """The images of refused turns that the model would take for part of the next turn.
+
+    A note goes beside every copy of an image, so one that is also in another turn gets none.
+    """
+    turns = conversation.turns
+    others = {image.key for turn in turns if not turn.lacks_refusal for image in turn.images}
+    return [image for turn in turns for image in turn.images if image.key not in others]
 
 
 def broken_files(parts: Iterable[ImagePart]) -> list[ImagePart]:
