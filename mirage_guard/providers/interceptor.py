@@ -151,11 +151,21 @@ class Interceptor:
             raise UnguardableError(f"{why}. To go without a check, use the original client.")
         log.warning("%s; with enforce=True this would raise.", why)
 
+    def mended(self, wire: WireFormat, body: Json) -> Json:
+        """A request that is not judged, without what our refusals would break it with."""
+        body, _ = held.restore(wire, body)
+        if not self.config.enforced:
+            return body
+        earlier = [turn for turn in Conversation(wire.read(body)).turns if turn.replies]
+        return self._without_broken(wire, wire.after_refusal(body), earlier)
+
     def _read(self, wire: WireFormat, body: Json, model: str) -> _Reading:
+        draws = wire.draws(body, model)
+        if draws or wire.only_prepares(body):
+            why = "draws or edits an image" if draws else "asks for no answer"
+            unchecked = policy.unchecked(f"The call {why}, so it was not checked.")
+            return _Reading(body, self.mended(wire, body), Conversation(()), unchecked)
         body, is_lost = held.restore(wire, body)
-        if wire.draws(body, model):
-            unchecked = policy.unchecked("The call draws or edits an image, so it was not checked.")
-            return _Reading(body, wire.after_refusal(body), Conversation(()), unchecked)
         conversation = Conversation(
             wire.read(body),
             has_tools=wire.offers_tools(body),

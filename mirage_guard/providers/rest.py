@@ -44,6 +44,8 @@ class Hook(ABC):
     """What the subclass needs of a client."""
     routes: ClassVar[dict[str, WireFormat]]
     """The routes that we judge, by the end of their path."""
+    history_routes: ClassVar[dict[str, WireFormat]]
+    """Those that take the same conversations, to count or compact them."""
     answerless: ClassVar[re.Pattern[str]]
     """Routes that take an image but answer no question about it."""
 
@@ -87,23 +89,19 @@ class Hook(ABC):
     def _request(self, cast_to: Any, options: Any, how: Json) -> Flow[Any]:
         if _may_carry_image(options):
             options = yield from flow.remote(self.prepare, options)
-            wire, body = self._route(options)
-            if wire:
+            path, body = "/" + urlsplit(options.url).path.strip("/"), _body(options)
+            wire = _format_of(path, self.routes)
+            if wire and body:
                 call = _Call(self, wire, body, cast_to, options, how)
                 return call.stamped(*(yield from self.interceptor.handle(call)))
+            if body and (history := _format_of(path, self.history_routes)):
+                mended = yield from flow.local(self.interceptor.mended, history, body)
+                options = options if mended is body else _with_body(options, mended)
+            elif not self.answerless.search(path) and (
+                wire or carries_image(body) or self.hides_images(path, body or {})
+            ):
+                self.interceptor.stop_unguardable(f"This request to {path}")
         return (yield from flow.remote(self.send, cast_to, options, how))
-
-    def _route(self, options: Any) -> tuple[WireFormat | None, Json]:
-        """The format to judge a call in, or None if it may pass. Raises if it may do neither."""
-        path, body = "/" + urlsplit(options.url).path.strip("/"), _body(options)
-        wire = next((wire for end, wire in self.routes.items() if path.endswith(end)), None)
-        if wire and body is not None:
-            return wire, body
-        if not self.answerless.search(path) and (
-            wire or carries_image(body) or self.hides_images(path, body or {})
-        ):
-            self.interceptor.stop_unguardable(f"This request to {path}")
-        return None, {}
 
 
 class _Call(Outgoing):
@@ -191,6 +189,10 @@ class _Call(Outgoing):
         elif not self.has_stamped_chunk and getattr(event, "choices", None):
             self.has_stamped_chunk = True  # One is enough: applications pass them on to browsers.
             carrier.stamp(event, verdict)
+
+
+def _format_of(path: str, routes: dict[str, WireFormat]) -> WireFormat | None:
+    return next((wire for end, wire in routes.items() if path.endswith(end)), None)
 
 
 def _may_carry_image(options: Any) -> bool:

@@ -82,6 +82,10 @@ class WireFormat(ABC):
         """Whether the call makes or edits an image, and so asks no question."""
         return False
 
+    def only_prepares(self, body: Json) -> bool:
+        """Whether the call compacts or caches the conversation, and so gets no answer."""
+        return False
+
     def tools(self, body: Json) -> list[Json]:
         """All that the request declares. A generator reads as one empty tool."""
         return dicts(body.get("tools") or None)

@@ -211,3 +211,40 @@ def test_a_configuration_update_sets_the_form_and_hides_no_refusal(client_for):
         client_for(RESPONSES), *history, update, RESPONSES.user("Try again")
     )
     assert response.output[0].content[0].type == "refusal"
+
+
+@pytest.mark.parametrize("route", ["compact", "count"])
+def test_a_refusal_can_be_compacted_and_counted(provider, client_for, route):
+    client, turn = client_for(RESPONSES), RESPONSES.user(BLANK, QUESTION)
+    call = client.responses.compact if route == "compact" else client.responses.input_tokens.count
+    refusal = RESPONSES.create(client, turn)
+    call(model="m", previous_response_id=refusal.id)
+    call(model="m", input=[turn, *refusal.output])
+    plain = {"model": "m", "input": [turn, RESPONSES.assistant(REFUSAL)]}
+    assert [request.body for request in provider.requests] == [plain] * 2
+
+
+@pytest.mark.parametrize("api", [MESSAGES, GEMINI], ids=wire.name)
+def test_a_refused_broken_file_is_not_counted(provider, client_for, api):
+    client, history = client_for(api), [api.user(INVOICE[:200], QUESTION), api.assistant(REFUSAL)]
+    if api is GEMINI:
+        client.models.count_tokens(model="m", contents=history)
+    else:
+        client.messages.count_tokens(model="m", messages=history)
+    assert provider.requests[0].images == []
+
+
+@pytest.mark.parametrize(
+    ("api", "last", "more"),
+    [
+        (MESSAGES, [], {"compaction": {"type": "summarize"}}),
+        (MESSAGES, [], {"max_tokens": 0}),
+        (RESPONSES, [{"type": "compaction_trigger"}], {}),
+        (RESPONSES, [], {"prompt_cache_options": {"prewarm": True}}),
+    ],
+    ids=wire.name,
+)
+def test_a_call_that_compacts_or_caches_is_not_refused(provider, client_for, api, last, more):
+    history = api.user(BLANK, QUESTION), api.assistant(REFUSAL), *last
+    assert not verdict_of(api.create(client_for(api), *history, extra_body=more)).checked
+    assert len(provider.questions) == 1

@@ -22,6 +22,7 @@ class _Hook(rest.Hook):
     sdk: ClassVar[Any] = anthropic
     private_names = ("_copy_and_prepare", "_make_sse_decoder")
     routes: ClassVar[dict[str, WireFormat]] = {"/v1/messages": MESSAGES}
+    history_routes: ClassVar[dict[str, WireFormat]] = {"/v1/messages/count_tokens": MESSAGES}
     answerless = re.compile("/count_tokens$")
 
     def prepare(self, options: Any) -> Any:

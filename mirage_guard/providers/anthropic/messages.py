@@ -59,6 +59,9 @@ class Messages(WireFormat):
     def is_hosted(self, tool: Json) -> bool:
         return _kind(tool) not in ("", "custom")
 
+    def only_prepares(self, body: Json) -> bool:
+        return bool(body.get("compaction")) or body.get("max_tokens") == 0
+
     def image_part(self, image: ImageFile) -> Json:
         source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
         return {"type": "image" if image.is_image else "document", "source": source}

@@ -150,6 +150,9 @@ class _Call(Outgoing):
         path, body = self.path, self.body
         if _GENERATE.search(path):
             return (yield from self.interceptor.handle(self))
+        if path.endswith(":countTokens"):
+            mended = yield from flow.local(self.interceptor.mended, GEMINI, body)
+            return None, (yield from flow.remote(self.send, mended))
         is_batch = self._is_post and _BATCH.search(path)
         is_from_file = is_batch and not any(name == "text" for name, _ in leaves(body))
         if not _ANSWERLESS.search(path) and (is_from_file or carries_image(body)):

@@ -20,6 +20,10 @@ class _Hook(rest.Hook):
     sdk: ClassVar[Any] = openai
     private_names = ("_websocket_query_params",)
     routes: ClassVar[dict[str, WireFormat]] = {"/chat/completions": CHAT, "/responses": RESPONSES}
+    history_routes: ClassVar[dict[str, WireFormat]] = {
+        "/responses/compact": RESPONSES,
+        "/responses/input_tokens": RESPONSES,
+    }
     answerless = re.compile(
         r"/(input_tokens|compact|moderations|embeddings|uploads)$"
         r"|/(images|videos|fine_tuning)(/|$)"

@@ -59,6 +59,10 @@ class Responses(OpenAIFormat):
     def draws(self, body: Json, model: str) -> bool:
         return as_dict(body.get("tool_choice")).get("type") == "image_generation"
 
+    def only_prepares(self, body: Json) -> bool:
+        warms = as_dict(body.get("prompt_cache_options")).get("prewarm")
+        return bool(warms) or "compaction_trigger" in map(_kind, self.input_items(body)[-1:])
+
     def input_items(self, body: Json) -> list[Json]:
         return [
             {"role": "user", "content": item} if isinstance(item, str) else as_dict(item)
