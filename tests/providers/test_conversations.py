@@ -2,15 +2,12 @@
 
 import asyncio
 import io
-from contextlib import suppress
 
 import pytest
 from PIL import Image
 
 from mirage_guard import REFUSAL, GuardedVLM, Reason, guard, judging, verdict_of
-from mirage_guard.errors import RefusedError
 from mirage_guard.gate.probe import FITS_ANY_IMAGE, FITS_NO_IMAGE
-from mirage_guard.providers.notes import BROKEN_NOTE, REFUSED_NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, QUESTION, make_client
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES
@@ -293,25 +290,3 @@ def test_a_tool_loop_may_leave_out_the_tools_at_its_last_step(api, judge):
 @pytest.mark.parametrize(("api", "declared"), wire.declarations({"type": "custom", "name": "f"}))
 def test_tools_may_be_declared_in_the_conversation(api, judge, declared):
     assert judge(declared, api.user(X_RAY)).released
-
-
-@every_api
-@pytest.mark.parametrize("raises", [False, True])
-def test_a_refusal_that_is_left_out_of_the_history_ends_its_turn(
-    provider, api, detector, invoice, raises
-):
-    provider.vote, provider.input_tokens = "BLANK_OR_NOISE", 5000
-    client = guard(make_client(api.kind, provider.url), detector=detector, raise_on_refusal=raises)
-
-    def sent(*turns):
-        """Each turn is added to the history, with no reply."""
-        provider.requests = []
-        for count in range(1, len(turns) + 1):
-            with suppress(RefusedError):
-                api.create(client, *turns[:count])
-        return [request.raw.decode() for request in provider.questions]
-
-    (urgent,) = sent(api.user(BLANK, QUESTION), api.user(QUESTION), api.user(URGENT))
-    assert URGENT in urgent and urgent.count(REFUSED_NOTE) == 1
-    (again,) = sent(api.user(invoice[:200], QUESTION), api.user(invoice, QUESTION))
-    assert BROKEN_NOTE in again

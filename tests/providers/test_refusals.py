@@ -1,12 +1,16 @@
 """A refusal has the form that its caller expects, and the conversation can go on after it."""
 
+from contextlib import suppress
+
 import pydantic
 import pytest
 from cachetools import TTLCache
 from google.genai.types import Part
 
 from mirage_guard import REFUSAL, Reason, guard, verdict_of
+from mirage_guard.errors import RefusedError
 from mirage_guard.providers import held
+from mirage_guard.providers.notes import BROKEN_NOTE, REFUSED_NOTE
 from tests.providers import wire
 from tests.providers.clients import BLANK, INVOICE, QUESTION, make_client
 from tests.providers.wire import CHAT, GEMINI, MESSAGES, RESPONSES, Recorder
@@ -248,3 +252,23 @@ def test_a_call_that_compacts_or_caches_is_not_refused(provider, client_for, api
     history = api.user(BLANK, QUESTION), api.assistant(REFUSAL), *last
     assert not verdict_of(api.create(client_for(api), *history, extra_body=more)).checked
     assert len(provider.questions) == 1
+
+
+@pytest.mark.parametrize("api", wire.APIS, ids=wire.name)
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_refusal_that_is_left_out_of_the_history_ends_its_turn(provider, api, detector, raises):
+    provider.vote, provider.input_tokens = "BLANK_OR_NOISE", 5000
+    client = guard(make_client(api.kind, provider.url), detector=detector, raise_on_refusal=raises)
+
+    def sent(*turns):
+        """Each turn is added to the history, with no reply."""
+        provider.requests = []
+        for count in range(1, len(turns) + 1):
+            with suppress(RefusedError):
+                api.create(client, *turns[:count])
+        return [request.raw.decode() for request in provider.questions]
+
+    (moved_on,) = sent(api.user(BLANK, QUESTION), api.user(QUESTION), api.user("I have chest pain"))
+    assert "chest pain" in moved_on and moved_on.count(REFUSED_NOTE) == 1
+    (again,) = sent(api.user(INVOICE[:200], QUESTION), api.user(INVOICE, QUESTION))
+    assert BROKEN_NOTE in again
