@@ -32,7 +32,7 @@ _INSTRUCTIONS_NOTE = "It comes under these instructions, which may name the task
 _REFUSED_NOTE = (
     "If it asks nothing new, judge the image against the request before it, whose image was wrong:"
 )
-_TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
+TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
 _ATTACHMENT_NOTE = (
     "If the request may be about that file and not the image, the class is NOT_NEEDED."
 )
@@ -99,7 +99,7 @@ def build_probe(request: Request, local: Assessment, model: str | None) -> Probe
     if request.has_unread_attachment:
         notes.append(f"It comes with a file that is not shown here. {_ATTACHMENT_NOTE}")
     if request.has_tools:
-        notes.append(_TOOLS_NOTE)
+        notes.append(TOOLS_NOTE)
     if ends_in_blank(local.verdict):
         notes.append(_LAST_BLANK_NOTE)
     images = _images(request, local)
