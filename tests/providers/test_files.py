@@ -226,3 +226,13 @@ def test_ask_keeps_to_each_providers_limits(sent):
     assert max(max(sizes(sent("anthropic", [scan] * 21)))) <= 2000
     with pytest.raises(LimitError, match="takes 100"):
         sent("anthropic", [INVOICE] * 101)
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES], ids=["chat", "responses"])
+@pytest.mark.parametrize(
+    "mark", [{"prompt_cache_breakpoint": {"mode": "explicit"}}, {"cache_control": {"ttl": "1h"}}]
+)
+def test_a_cache_mark_is_not_taken_for_an_images_source(provider, guarded, api, mark):
+    response = api.create(guarded(api), api.user(api.url("") | mark, QUESTION))
+    assert verdict_of(response).reason is Reason.NO_IMAGE
+    assert provider.requests == []

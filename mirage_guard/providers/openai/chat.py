@@ -40,6 +40,7 @@ _SOURCES = (
 )
 _MEDIA_TYPES = ("format", "mime_type", "media_type")
 _NO_SOURCE = ("type", "text", "detail", "filename", *_MEDIA_TYPES)
+_CACHE_MARKS = ("prompt_cache_breakpoint", "cache_control")
 _PDF_NAME = "document.pdf"  # OpenAI requires one. The real name may be private.
 VOTE_FORMAT = {"name": "vote", "schema": VOTE_SCHEMA, "strict": True}
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
@@ -64,7 +65,7 @@ def _read(part: Json) -> Content:
     is_image = "image" in kind or kind == "computer_screenshot"
     if not (is_image or _FILE.search(kind) or carries_image(part)):
         return as_text(part.get("text") or part.get("refusal"))
-    fields = dict(leaves(part))
+    fields = dict(leaves(part, without=_CACHE_MARKS))
     source = _first(fields, _SOURCES)
     has_other_source = any(value for name, value in fields.items() if name not in _NO_SOURCE)
     return read_file(
