@@ -13,6 +13,7 @@ from PIL.ImageFile import ImageFile as PillowFile
 
 from mirage_guard.errors import require
 from mirage_guard.images import limits
+from mirage_guard.images.deep_colour import rescaled_colour
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.jpeg import LargeJpeg
 from mirage_guard.images.reader import Reader, spread
@@ -72,8 +73,11 @@ class EncodedReader(Reader):
                 factor = reduction(image.size, side)
                 image.draft(None, (max(1, image.width // factor), max(1, image.height // factor)))
             is_coarse_fax = _is_coarse_fax(image)  # Loading removes the orientation tag.
+            scaled = rescaled_colour(image, self.open)
             image.load()
-            page = render(image, side)
+            page = render(scaled or image, side)
+            if scaled:
+                page = page._replace(is_as_stored=False)
             if is_coarse_fax:
                 page = Page(page.image.resize((page.image.width, 2 * page.image.height)), False)
             yield page

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageFilter
 
 ANALYSIS_SIDE = 384  # The largest input among the encoders.
 MAX_REDUCED_PIXELS = 4_000_000
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _PLAIN_MODES = ("1", "L", "P", "RGB", "LA", "PA", "RGBA")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -79,7 +79,7 @@ def tone_map(values: NDArray[Any]) -> NDArray[np.uint8]:
         return stretch(values, low, high)
     if not is_float and high > 255 and not (values % 257).any():  # Widened from 8 bits.
         return stretch(values, 0, 65535)
-    white = next(2**depth - 1 for depth in _SENSOR_DEPTHS if high < 2**depth)
+    white = next(2**depth - 1 for depth in SENSOR_DEPTHS if high < 2**depth)
     # Measurements on an offset, such as CT numbers plus 32768, fill a sliver of their scale.
     if (is_float or white > 255) and 0 < high - low < white / 8:
         return stretch(values, low, high)

@@ -1,6 +1,7 @@
 """Pictures and files for the image tests, drawn from scratch."""
 
 import io
+import zlib
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -38,6 +39,10 @@ def saved(image, kind="PNG", **options):
 
 def saved_all(images, kind, **options):
     return saved(images[0], kind, save_all=True, append_images=images[1:], **options)
+
+
+def png_chunk(name, body):
+    return len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
 
 
 def tagged(orientation):

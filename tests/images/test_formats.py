@@ -13,6 +13,7 @@ from tests.images.samples import (
     heic,
     is_blank,
     picture,
+    png_chunk,
     saved,
     saved_all,
     scene,
@@ -221,10 +222,6 @@ def test_the_hosts_tolerance_of_cut_files_changes_nothing(kind, monkeypatch):
 def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
     data = saved(scene(), "JPEG")
     assert distance(seen(data[:-2]), seen(data)) == 0
-
-
-def png_chunk(name, body):
-    return len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
 
 
 @pytest.mark.parametrize(
