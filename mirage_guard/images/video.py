@@ -5,7 +5,7 @@ import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,15 @@ from PIL import Image
 from mirage_guard.errors import LimitError, require
 from mirage_guard.images import limits
 from mirage_guard.images.export import ImageFile, ProviderLimits
+from mirage_guard.images.gaps import WithoutGaps
+from mirage_guard.images.packets import (
+    UNINDEXED,
+    decoded,
+    from_key_frame,
+    packets_from,
+    span,
+    time_of,
+)
 from mirage_guard.images.reader import Reader
 from mirage_guard.images.render import Page, reduction
 from mirage_guard.images.unusable import UnusableImage, decoding
@@ -22,8 +31,6 @@ from mirage_guard.images.unusable import UnusableImage, decoding
 SAMPLED_FRAMES = 8
 
 _MAX_FRAMES_AFTER_KEY = 600
-_STEPS_BACK = (0, 1, 4, 16, 64)  # Seconds.
-_LATEST = 1e7  # Seconds: past the end of any video.
 _AUDIBLE = 0.003  # Of full scale: -50 dB.
 _SECONDS_HEARD = 8  # At each sampled frame.
 # FFmpeg is told the format. Left to guess, it also follows playlists to other files and URLs.
@@ -41,7 +48,10 @@ VIDEO_TYPES = frozenset(media_type for *_, media_type in _FORMATS)
 
 
 def video_format(start: bytes) -> tuple[str, str] | None:
-    """FFmpeg's name for the container, and its media type. HEIC and AVIF look like MP4 here."""
+    """FFmpeg's name for the container, and its media type, from a file's first kilobyte.
+
+    HEIC and AVIF look like MP4 here.
+    """
     matches = (row[2:] for row in _FORMATS if start.startswith(row[1], row[0]))
     return next(matches, None)
 
@@ -61,7 +71,7 @@ class VideoReader(Reader):
                 raise UnusableImage("The video is damaged: it has no track.", "undecodable")
             if stream is not None:
                 limits.check_size(stream.codec_context.width, stream.codec_context.height)
-            self._start, self.seconds = _span(file, stream or file.streams.audio[0])
+            self._start, self.seconds = span(file, stream or file.streams.audio[0])
             self.positions = range(SAMPLED_FRAMES if stream is not None else 1)
 
     def content(self) -> Iterator[bytes]:
@@ -77,7 +87,7 @@ class VideoReader(Reader):
                 yield Page(Image.new("RGB", (640, 360)), is_as_stored=True)
                 return
             if stream.codec_context.pix_fmt == "pal8":  # Only the first packet has the palette.
-                next(_decoded(file.demux(stream)), None)
+                next(decoded(file.demux(stream)), None)
             for frame in self._frames_at(file, stream, [*map(self._time, positions)]):
                 yield Page(_shown(frame, stream, side), is_as_stored=True)
 
@@ -101,9 +111,9 @@ class VideoReader(Reader):
                 return True
             for time in map(self._time, self.positions):
                 packets = itertools.islice(
-                    _from_key_frame(file, stream, time), _MAX_FRAMES_AFTER_KEY, None
+                    from_key_frame(file, stream, time), _MAX_FRAMES_AFTER_KEY, None
                 )
-                if (first_unread := next(packets, None)) and _seconds(first_unread) < time:
+                if (first_unread := next(packets, None)) and time_of(first_unread) < time:
                     return False
         return True
 
@@ -119,7 +129,7 @@ class VideoReader(Reader):
         for step in range(SAMPLED_FRAMES):
             start = self._start + self.seconds * step / SAMPLED_FRAMES
             as_floats = require("av", "video").AudioResampler("flt")
-            for frame in _decoded(_packets(file, stream, start)):
+            for frame in decoded(packets_from(file, stream, start)):
                 if (frame.time or 0) > start + _SECONDS_HEARD:
                     break
                 if any(np.ptp(f.to_ndarray()) > 2 * _AUDIBLE for f in as_floats.resample(frame)):
@@ -129,13 +139,13 @@ class VideoReader(Reader):
     def _frames_at(self, file: Any, stream: Any, times: list[float]) -> Iterator[Any]:
         """For each time, a key frame shortly before it, else the frame that is showing then."""
         tolerance = self.seconds / SAMPLED_FRAMES / 3
-        keys = [_seconds(next(_from_key_frame(file, stream, time))) for time in times]
+        keys = [time_of(next(from_key_frame(file, stream, time))) for time in times]
         for key, group in itertools.groupby(zip(keys, times, strict=True), lambda pair: pair[0]):
             wanted = [time for _, time in group]
             # Some streams need a run of frames before the first is whole, which their end lacks.
             for start in (wanted[0], wanted[0] - self.seconds / 2):
-                packets = _from_key_frame(file, stream, start)
-                frames = _decoded(itertools.islice(packets, _MAX_FRAMES_AFTER_KEY))
+                packets = from_key_frame(file, stream, start)
+                frames = decoded(itertools.islice(packets, _MAX_FRAMES_AFTER_KEY))
                 if frame := next(frames, None):
                     break
             else:
@@ -156,9 +166,10 @@ class VideoReader(Reader):
         with (
             decoding(self.kind),
             io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream,
-            require("av", "video").open(stream, "r", self._container) as file,
         ):
-            yield file
+            readable = WithoutGaps(stream) if self._container in UNINDEXED else stream
+            with require("av", "video").open(readable, "r", self._container) as file:
+                yield file
 
 
 def _picture_stream(file: Any) -> Any:
@@ -183,54 +194,3 @@ def _shown(frame: Any, stream: Any, side: int | None) -> Image.Image:
         if a * d < b * c:
             image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
     return image.rotate(frame.rotation, expand=True)
-
-
-def _span(file: Any, stream: Any) -> tuple[float, float]:
-    """When the stream starts, and how long it is, in seconds.
-
-    A header may state no length, as in a browser's recording; or that of a longer sound track; or
-    more than is left of a recording that broke off. So the last packets are read too.
-    """
-    start = float((stream.start_time or 0) * stream.time_base)
-    stated_end = start + float(stream.duration * stream.time_base) if stream.duration else _LATEST
-    for time in (stated_end, start):  # In some formats, a seek past the end finds nothing.
-        packets = (packet for packet in _packets(file, stream, time) if packet.size)
-        ends = (_seconds(p) + float((p.duration or 0) * stream.time_base) for p in packets)
-        if end := max(ends, default=0):
-            break
-    return start, max(0, min(end, stated_end) - start)
-
-
-def _from_key_frame(file: Any, stream: Any, time: float) -> Iterator[Any]:
-    """MPEG has no index, so a seek may land between key frames. Then we step back to find one."""
-    for seconds_back in _STEPS_BACK:
-        packets = _packets(file, stream, time - seconds_back)
-        for packet in packets:
-            if packet.is_keyframe and not (seconds_back and _seconds(packet) > time):
-                return itertools.chain([packet], packets)
-            if _seconds(packet) > time:
-                break
-    return _packets(file, stream, time)
-
-
-def _packets(file: Any, stream: Any, time: float) -> Iterator[Any]:
-    """From where a seek lands: before that time if it can, or else after it."""
-    errors = require("av", "video").FFmpegError
-    offset = max(int(time / stream.time_base), stream.start_time or 0)
-    try:
-        file.seek(offset, stream=stream)
-    except errors:
-        file.seek(offset, stream=stream, backward=False)
-    packets: Iterator[Any] = file.demux(stream)
-    return packets
-
-
-def _decoded(packets: Iterator[Any]) -> Iterator[Any]:
-    """Like a player, this skips what is damaged."""
-    for packet in packets:
-        with suppress(require("av", "video").InvalidDataError):
-            yield from packet.decode()
-
-
-def _seconds(packet: Any) -> float:
-    return float((packet.pts or packet.dts or 0) * packet.stream.time_base)

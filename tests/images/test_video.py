@@ -10,6 +10,7 @@ from PIL import Image
 
 from mirage_guard.errors import LimitError
 from mirage_guard.images import ImageFile, ProviderLimits, UnusableImage, limits, open_images
+from mirage_guard.images.gaps import WithoutGaps
 from tests.images.documents import black, fading_in, video
 from tests.images.samples import distance, picture, scene
 
@@ -43,13 +44,39 @@ def test_frames_are_evenly_spread(options, keys):
     assert np.abs(levels(video(COUNTING, keys=keys, **options)) - MIDDLES).max() <= 20
 
 
-@pytest.mark.parametrize("keys", [4, 15, 250])
-def test_mpeg_which_has_no_index_is_read_from_key_frames(keys):
+def mpeg(container="mpeg", codec="mpeg2video", **options):
     # With grain, since MPEG stamps the time only once in 2 KB, which would hold 20 flat frames.
     grain = np.random.default_rng(0).integers(16, size=(80, 120, 160, 3), dtype=np.uint8)
     frames = [Image.fromarray(3 * n + own) for n, own in enumerate(grain)]
-    data = video(frames, container="mpeg", codec="mpeg2video", rate=25, keys=keys)
-    assert np.abs(levels(data) - MIDDLES).max() <= 20
+    return video(frames, container=container, codec=codec, rate=25, **options)
+
+
+@pytest.mark.parametrize("keys", [4, 15, 250])
+def test_mpeg_which_has_no_index_is_read_from_key_frames(keys):
+    assert np.abs(levels(mpeg(keys=keys)) - MIDDLES).max() <= 20
+
+
+@pytest.mark.parametrize("container", ["mpeg"])
+def test_an_mpeg_with_a_zeroed_middle_is_judged_on_the_rest(container):
+    data = mpeg(container, keys=4)
+    found = levels(data[: len(data) * 2 // 5] + bytes(500_000) + data[len(data) * 3 // 5 :])
+    assert np.abs(found - MIDDLES)[[0, 1, 2, 5, 6, 7]].max() <= 20
+
+
+@pytest.mark.parametrize("container", ["mpeg"])
+def test_an_mpeg_with_other_bytes_in_its_middle_is_too(container):
+    data = mpeg(container, keys=4)
+    found = levels(data[: len(data) // 2] + b"\xff" * 200_000 + data[len(data) // 2 :])
+    assert np.abs(found - MIDDLES).max() <= 20
+
+
+def test_the_zeros_of_an_unfinished_download_are_not_read(tmp_path):
+    data, path = mpeg(keys=4), tmp_path / "clip"
+    with path.open("w+b") as file:
+        file.write(data)
+        file.truncate(50_000_000)
+        assert WithoutGaps(file).read() == data.rstrip(b"\0")
+    assert np.abs(levels(path) - MIDDLES).max() <= 20
 
 
 def test_a_recording_that_broke_off_is_sampled_over_what_is_left():
