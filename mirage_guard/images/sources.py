@@ -190,7 +190,7 @@ def _reader_for_path(text: str) -> Reader:
 
 def _reader_for_file(path: Path) -> Reader:
     with path.open("rb") as file:
-        if container := _video_format(file.read(256)):
+        if container := _video_format(file.read(1024)):
             return VideoReader(path.absolute(), *container)
     limits.check_bytes(path.stat().st_size)
     return _reader_for(path.read_bytes())

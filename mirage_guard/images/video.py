@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -44,6 +45,12 @@ _FORMATS = (
     (0, (b"FLV\x01",), "flv", "video/x-flv"),
     (0, (b"\x30\x26\xb2\x75",), "asf", "video/wmv"),
 )
+# A transport stream has no header, and may start inside a packet. So five packets in a row tell it:
+# of 188 bytes, or of 192 from a camcorder, each with a sync byte and an unscrambled payload.
+_TRANSPORT_STREAM = re.compile(
+    rb".{0,191}?(?:(?:G..[\x10-\x3f].{184}){4}|(?:G..[\x10-\x3f].{188}){4})G", re.DOTALL
+)
+# Those that can be sent whole. Providers don't list transport streams.
 VIDEO_TYPES = frozenset(media_type for *_, media_type in _FORMATS)
 
 
@@ -52,6 +59,8 @@ def video_format(start: bytes) -> tuple[str, str] | None:
 
     HEIC and AVIF look like MP4 here.
     """
+    if _TRANSPORT_STREAM.match(start):
+        return "mpegts", "video/mp2t"
     matches = (row[2:] for row in _FORMATS if start.startswith(row[1], row[0]))
     return next(matches, None)
 

@@ -11,6 +11,8 @@ from PIL import Image
 from mirage_guard.errors import LimitError
 from mirage_guard.images import ImageFile, ProviderLimits, UnusableImage, limits, open_images
 from mirage_guard.images.gaps import WithoutGaps
+from mirage_guard.images.packets import UNINDEXED
+from mirage_guard.images.video import VIDEO_TYPES
 from tests.images.documents import black, fading_in, video
 from tests.images.samples import distance, picture, scene
 
@@ -56,14 +58,14 @@ def test_mpeg_which_has_no_index_is_read_from_key_frames(keys):
     assert np.abs(levels(mpeg(keys=keys)) - MIDDLES).max() <= 20
 
 
-@pytest.mark.parametrize("container", ["mpeg"])
+@pytest.mark.parametrize("container", UNINDEXED)
 def test_an_mpeg_with_a_zeroed_middle_is_judged_on_the_rest(container):
     data = mpeg(container, keys=4)
     found = levels(data[: len(data) * 2 // 5] + bytes(500_000) + data[len(data) * 3 // 5 :])
     assert np.abs(found - MIDDLES)[[0, 1, 2, 5, 6, 7]].max() <= 20
 
 
-@pytest.mark.parametrize("container", ["mpeg"])
+@pytest.mark.parametrize("container", UNINDEXED)
 def test_an_mpeg_with_other_bytes_in_its_middle_is_too(container):
     data = mpeg(container, keys=4)
     found = levels(data[: len(data) // 2] + b"\xff" * 200_000 + data[len(data) // 2 :])
@@ -77,6 +79,30 @@ def test_the_zeros_of_an_unfinished_download_are_not_read(tmp_path):
         file.truncate(50_000_000)
         assert WithoutGaps(file).read() == data.rstrip(b"\0")
     assert np.abs(levels(path) - MIDDLES).max() <= 20
+
+
+@pytest.mark.parametrize("codec", ["mpeg2video", "libx264"])
+@pytest.mark.parametrize("keys", [4, 250])
+@pytest.mark.parametrize("is_camcorders", "01")
+def test_a_transport_stream(codec, keys, is_camcorders, tmp_path):
+    path = tmp_path / "clip"
+    path.write_bytes(mpeg("mpegts", codec, keys=keys, mpegts_m2ts_mode=is_camcorders))
+    assert np.abs(levels(path) - MIDDLES).max() <= 20
+
+
+def test_a_transport_stream_may_start_inside_a_packet():
+    assert np.abs(levels(mpeg("mpegts", keys=4)[1000:]) - MIDDLES).max() <= 20
+
+
+def test_a_transport_stream_is_sent_as_frames():
+    files = picture(mpeg("mpegts")).export(ProviderLimits(VIDEO_TYPES | {"image/jpeg"}))
+    assert [file.media_type for file in files] == ["image/jpeg"] * 8
+
+
+@pytest.mark.parametrize("data", [b"G" * 2000, b"#EXTM3U\n" + b"#EXTINF:2,\nG01.ts\n" * 100])
+def test_text_and_playlists_are_no_transport_stream(data):
+    with pytest.raises(UnusableImage, match="not an image, PDF or video"):
+        open_images(data)
 
 
 def test_a_recording_that_broke_off_is_sampled_over_what_is_left():
