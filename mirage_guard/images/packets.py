@@ -13,6 +13,8 @@ UNINDEXED = ("mpeg", "mpegts")
 _STEPS_BACK = (0, 1, 4, 16, 64)  # Seconds.
 _LATEST = 1e7  # Seconds: past the end of any video.
 _NEAR = 4096  # Bytes.
+_CLOCK_READINGS = 64
+_REORDERING = 1.0  # Seconds by which a frame may be stored out of order.
 
 
 def span(file: Any, stream: Any) -> tuple[float, float]:
@@ -31,6 +33,21 @@ def span(file: Any, stream: Any) -> tuple[float, float]:
     return start, max(0, min(end, stated_end) - start)
 
 
+def joined_length(file: Any, stream: Any) -> float:
+    """Roughly the seconds of MPEG recordings that were joined end to end. 0 for one recording.
+
+    Their clock restarts at each join, so a time does not name one place in the file.
+    """
+    if file.format.name not in UNINDEXED:
+        return 0
+    offsets = (file.size * step // _CLOCK_READINGS for step in range(_CLOCK_READINGS))
+    times = itertools.takewhile(math.isfinite, (_time_at(file, stream, at) for at in offsets))
+    steps = [after - before for before, after in itertools.pairwise(times)]
+    if min(steps, default=0) > -_REORDERING:
+        return 0
+    return max(_REORDERING, sum(step for step in steps if step > -_REORDERING))
+
+
 def from_key_frame(file: Any, stream: Any, time: float) -> Iterator[Any]:
     """MPEG has no index, so a seek may land between key frames. Then we step back to find one."""
     for seconds_back in _STEPS_BACK:
@@ -46,7 +63,7 @@ def from_key_frame(file: Any, stream: Any, time: float) -> Iterator[Any]:
 def packets_from(file: Any, stream: Any, time: float) -> Iterator[Any]:
     """From where a seek lands: before that time if it can, or else after it."""
     if file.format.name in UNINDEXED:
-        return _from_byte(file, stream, _byte_before(file, stream, time))
+        return from_byte(file, stream, _byte_before(file, stream, time))
     errors = require("av", "video").FFmpegError
     offset = max(int(time / stream.time_base), stream.start_time or 0)
     try:
@@ -71,11 +88,11 @@ def _byte_before(file: Any, stream: Any, time: float) -> int:
 
 def _time_at(file: Any, stream: Any, byte: int) -> float:
     """The first time stamp after that byte. Infinite if there is none."""
-    stamped = (p for p in _from_byte(file, stream, byte) if p.pts is not None)
+    stamped = (p for p in from_byte(file, stream, byte) if p.pts is not None)
     return next(map(time_of, stamped), math.inf)
 
 
-def _from_byte(file: Any, stream: Any, byte: int) -> Iterator[Any]:
+def from_byte(file: Any, stream: Any, byte: int) -> Iterator[Any]:
     file.seek(byte, stream=stream, unsupported_byte_offset=True)
     return _demuxed(file, stream)
 

@@ -20,7 +20,9 @@ from mirage_guard.images.gaps import WithoutGaps
 from mirage_guard.images.packets import (
     UNINDEXED,
     decoded,
+    from_byte,
     from_key_frame,
+    joined_length,
     packets_from,
     span,
     time_of,
@@ -32,6 +34,7 @@ from mirage_guard.images.unusable import UnusableImage, decoding
 SAMPLED_FRAMES = 8
 
 _MAX_FRAMES_AFTER_KEY = 600
+_NO_FRAME = "The video is damaged: no frame decodes."
 _AUDIBLE = 0.003  # Of full scale: -50 dB.
 _SECONDS_HEARD = 8  # At each sampled frame.
 # FFmpeg is told the format. Left to guess, it also follows playlists to other files and URLs.
@@ -81,6 +84,8 @@ class VideoReader(Reader):
             if stream is not None:
                 limits.check_size(stream.codec_context.width, stream.codec_context.height)
             self._start, self.seconds = span(file, stream or file.streams.audio[0])
+            self._joined_seconds = joined_length(file, stream) if stream is not None else 0
+            self.seconds = self._joined_seconds or self.seconds
             self.positions = range(SAMPLED_FRAMES if stream is not None else 1)
 
     def content(self) -> Iterator[bytes]:
@@ -97,7 +102,12 @@ class VideoReader(Reader):
                 return
             if stream.codec_context.pix_fmt == "pal8":  # Only the first packet has the palette.
                 next(decoded(file.demux(stream)), None)
-            for frame in self._frames_at(file, stream, [*map(self._time, positions)]):
+            frames = (
+                (_frame_by_bytes(file, stream, position) for position in positions)
+                if self._joined_seconds
+                else self._frames_at(file, stream, [*map(self._time, positions)])
+            )
+            for frame in frames:
                 yield Page(_shown(frame, stream, side), is_as_stored=True)
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:
@@ -116,7 +126,7 @@ class VideoReader(Reader):
     def is_decoded_in_full(self) -> bool:
         """False if key frames are so rare that an earlier frame stood in for a sampled one."""
         with self._opened() as file:
-            if (stream := _picture_stream(file)) is None:
+            if (stream := _picture_stream(file)) is None or self._joined_seconds:
                 return True
             for time in map(self._time, self.positions):
                 packets = itertools.islice(
@@ -158,7 +168,7 @@ class VideoReader(Reader):
                 if frame := next(frames, None):
                     break
             else:
-                raise UnusableImage("The video is damaged: no frame decodes.", "undecodable")
+                raise UnusableImage(_NO_FRAME, "undecodable")
             following = frame
             for time in wanted:
                 while time - key > tolerance and following and (following.time or 0) <= time:
@@ -188,6 +198,15 @@ def _picture_stream(file: Any) -> Any:
     if stream is not None and stream.codec_context is None:
         raise UnusableImage("The video is compressed in a way that we don't read.", "unsupported")
     return stream
+
+
+def _frame_by_bytes(file: Any, stream: Any, position: int) -> Any:
+    """The key frame after the middle of one of the file's equal parts, or of an earlier part."""
+    for part in range(position, -2, -1):
+        packets = from_byte(file, stream, max(0, int(file.size * (part + 0.5) / SAMPLED_FRAMES)))
+        if frame := next(decoded(itertools.dropwhile(lambda p: not p.is_keyframe, packets)), None):
+            return frame
+    raise UnusableImage(_NO_FRAME, "undecodable")
 
 
 def _shown(frame: Any, stream: Any, side: int | None) -> Image.Image:

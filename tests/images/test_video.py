@@ -94,6 +94,13 @@ def test_a_transport_stream_may_start_inside_a_packet():
     assert np.abs(levels(mpeg("mpegts", keys=4)[1000:]) - MIDDLES).max() <= 20
 
 
+@pytest.mark.parametrize("container", UNINDEXED)
+def test_joined_recordings_are_sampled_from_both(container):
+    joined = picture(mpeg(container, keys=4) * 2)
+    assert np.abs(levels(joined) - [30, 90, 150, 210] * 2).max() <= 40
+    assert 5.5 < joined.reader.seconds < 7.5
+
+
 def test_a_transport_stream_is_sent_as_frames():
     files = picture(mpeg("mpegts")).export(ProviderLimits(VIDEO_TYPES | {"image/jpeg"}))
     assert [file.media_type for file in files] == ["image/jpeg"] * 8
