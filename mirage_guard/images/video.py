@@ -192,9 +192,16 @@ class VideoReader(Reader):
 
 
 def _picture_stream(file: Any) -> Any:
-    """None for sound alone, which may come with a cover."""
-    cover = require("av", "video").stream.Disposition.attached_pic
-    stream = next((s for s in file.streams.video if not s.disposition & cover), None)
+    """The default track, else the first. None for sound alone, which may come with a cover."""
+    flags = require("av", "video").stream.Disposition
+
+    def rank(track: Any) -> tuple[bool, bool]:
+        # A broadcast may list tracks that were not recorded.
+        is_absent = track.codec_context is not None and not track.codec_context.width
+        return not is_absent, bool(track.disposition & flags.default)
+
+    tracks = (track for track in file.streams.video if not track.disposition & flags.attached_pic)
+    stream = max(tracks, key=rank, default=None)
     if stream is not None and stream.codec_context is None:
         raise UnusableImage("The video is compressed in a way that we don't read.", "unsupported")
     return stream

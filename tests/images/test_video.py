@@ -1,4 +1,5 @@
 import io
+import itertools
 import struct
 import sys
 from fractions import Fraction
@@ -155,6 +156,30 @@ def test_wide_pixels_are_made_square():
         stream.codec_context.sample_aspect_ratio = Fraction(2)
         file.mux([*stream.encode(av.VideoFrame.from_image(scene((120, 160)))), *stream.encode()])
     assert distance(picture(buffer).frame(0), scene()) < 5
+
+
+def two_tracks(container, default=None):
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", container) as file:
+        tracks = [file.add_stream("libx264", 8, width=240, height=160) for _ in range(2)]
+        if default is not None:
+            tracks[default].disposition = av.stream.Disposition.default.value
+        for track, image in zip(tracks, [black()[0], scene()], strict=True):
+            file.mux([*track.encode(av.VideoFrame.from_image(image)), *track.encode()])
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+@pytest.mark.parametrize("default", [None, 0, 1])
+def test_the_default_track_is_judged(container, default):
+    frame = picture(two_tracks(container, default)).frame(0)
+    assert distance(frame, scene() if default else black()[0]) < 5
+
+
+def test_a_track_that_is_only_listed_is_passed_over():
+    packets = map(bytes, itertools.batched(two_tracks("mpegts"), 188, strict=True))
+    recorded = b"".join(p for p in packets if int.from_bytes(p[1:3]) & 0x1FFF != 0x100)
+    assert distance(picture(recorded).frame(0), scene()) < 5
 
 
 def test_an_avi_with_a_palette_is_not_black():
