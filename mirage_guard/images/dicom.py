@@ -1,8 +1,10 @@
 """DICOM files, shown as a viewer first shows them."""
 
 import io
+import itertools
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,19 @@ from PIL import Image
 from mirage_guard.errors import require
 from mirage_guard.images import limits
 from mirage_guard.images.reader import Reader, spread
-from mirage_guard.images.render import Page, render, stretch
+from mirage_guard.images.render import Page, render, stretch, with_square_pixels
 from mirage_guard.images.unusable import UnusableImage, decoding
 
 _MAGIC = slice(128, 132)
 _FIRST_TAGS = (b"\x02\x00\x00\x00", b"\x08\x00\x00\x00", b"\x08\x00\x05\x00", b"\x08\x00\x08\x00")
 _DEFLATED = "1.2.840.10008.1.2.1.99"
+_PIXEL_SHAPES = (
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "NominalScannedPixelSpacing",
+    "PixelAspectRatio",
+)
+_MAX_STRETCH = 20  # Thick slices seen from the side come to about 10.
 
 
 def is_dicom(data: bytes) -> bool:
@@ -50,7 +59,8 @@ class DicomReader(Reader):
     def render(self, positions: Sequence[int], side: int | None) -> Iterator[Page]:
         dataset = self._read(stop_before_pixels=False)
         for position in positions:
-            yield render(Image.fromarray(self._displayed(dataset, position)), side)
+            stored = Image.fromarray(self._displayed(dataset, position))
+            yield render(with_square_pixels(stored, _tallness(dataset, position)), side)
 
     def _read(self, *, stop_before_pixels: bool) -> Any:
         stream = io.BytesIO(self._data)
@@ -113,9 +123,24 @@ def _settings(dataset: Any, position: int, name: str) -> Any:
     return next((group.get(name)[0] for group in groups if group.get(name)), dataset)
 
 
+def _numbers(settings: Any, name: str) -> Iterator[float]:
+    """The values, or 0 if there is none. Some systems write their locale's decimal comma."""
+    return (float(str(value).replace(",", ".")) for value in np.ravel(settings.get(name) or 0))
+
+
 def _number(settings: Any, name: str) -> float:
-    """The first value, or 0 if there is none. Some systems write their locale's decimal comma."""
-    return float(str(np.ravel(settings.get(name) or 0)[0]).replace(",", "."))
+    return next(_numbers(settings, name))
+
+
+def _tallness(dataset: Any, position: int) -> float:
+    """A pixel's height over its width, from the first tag that gives a plausible one."""
+    measures = _settings(dataset, position, "PixelMeasuresSequence")
+    for settings, name in itertools.product((measures, dataset), _PIXEL_SHAPES):
+        with suppress(ValueError, ZeroDivisionError):  # Such a tag is no reason to refuse.
+            height, width = _numbers(settings, name)
+            if 1 / _MAX_STRETCH <= height / width <= _MAX_STRETCH:
+                return height / width
+    return 1
 
 
 def _windowed(values: NDArray[Any], view: Any) -> NDArray[np.uint8] | None:

@@ -17,7 +17,7 @@ from mirage_guard.images.deep_colour import rescaled_colour
 from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.jpeg import LargeJpeg
 from mirage_guard.images.reader import Reader, spread
-from mirage_guard.images.render import Page, reduction, render
+from mirage_guard.images.render import Page, reduction, render, with_square_pixels
 from mirage_guard.images.tags import png_to_decode, without_tags
 from mirage_guard.images.unusable import UnusableImage, decoding
 
@@ -79,7 +79,7 @@ class EncodedReader(Reader):
             if scaled:
                 page = page._replace(is_as_stored=False)
             if is_coarse_fax:
-                page = Page(page.image.resize((page.image.width, 2 * page.image.height)), False)
+                page = Page(with_square_pixels(page.image, 2), False)
             yield page
 
     def original(self, limits: ProviderLimits) -> ImageFile | None:

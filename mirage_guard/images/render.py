@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFilter
 
+from mirage_guard.images import limits
+
 ANALYSIS_SIDE = 384  # The largest input among the encoders.
 MAX_REDUCED_PIXELS = 4_000_000
 SENSOR_DEPTHS = (8, 10, 12, 14, 16)
@@ -50,6 +52,13 @@ def reduction(size: tuple[int, int], side: int | None) -> int:
     ):
         factor *= 2
     return factor
+
+
+def with_square_pixels(image: Image.Image, tallness: float) -> Image.Image:
+    """Enlarge one side of an image whose pixels are `tallness` times as tall as they are wide."""
+    size = round(image.width / min(tallness, 1)), round(image.height * max(tallness, 1))
+    limits.check_size(*size)
+    return image if size == image.size else image.resize(size)
 
 
 def upright_turn(image: Image.Image) -> Image.Transpose | None:

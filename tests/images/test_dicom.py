@@ -148,3 +148,38 @@ def test_a_video_in_dicom_is_unsupported_and_not_damaged():
     with pytest.raises(UnusableImage, match="is a video") as caught:
         open_images(buffer)
     assert caught.value.cause == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("size", "tags"),
+    [
+        ((240, 80), {"PixelAspectRatio": [2, 1]}),
+        ((180, 160), {"PixelAspectRatio": [3, 4]}),
+        ((240, 80), {"PixelSpacing": [0.5, 0.25], "PixelAspectRatio": [1, 1]}),
+        ((120, 160), {"ImagerPixelSpacing": [0.1, 0.2]}),
+        (
+            (240, 80),
+            {
+                "SharedFunctionalGroupsSequence": [
+                    item(PixelMeasuresSequence=[item(PixelSpacing=[2, 1])])
+                ]
+            },
+        ),
+    ],
+)
+def test_pixels_are_made_square(size, tags):
+    data = dicom(np.asarray(GREY.resize(size)), **tags)
+    (sent,) = picture(data).export(ProviderLimits())
+    assert distance(seen(data), GREY) < 2
+    assert distance(Image.open(io.BytesIO(sent.data)), GREY) < 2
+
+
+@pytest.mark.parametrize("spacing", [None, 0.5, [0, 0], [0, 1], [1, 5000], [0.5, 0.5001]])
+def test_a_spacing_that_is_unusable_or_square_changes_nothing(spacing):
+    assert distance(seen(dicom(LEVELS, PixelSpacing=spacing)), GREY) == 0
+
+
+@pytest.mark.parametrize(("written", "height"), [(b"0,50", 320), (b"n/a ", 160)])
+def test_a_spacing_that_is_not_a_plain_number(written, height):
+    data = dicom(LEVELS, PixelSpacing=["0.50", "0.25"]).replace(b"0.50", written)
+    assert seen(data).size == (240, height)
