@@ -139,8 +139,8 @@ class VideoReader(Reader):
     def has_sound(self) -> bool:
         """Whether anything is audible after one of the sampled frames. Many tracks are silent."""
         with self._opened() as file:
-            return any(
-                stream.codec_context is None or self._is_audible(file, stream)
+            return any(  # A track that we can't decode, or can't find at the start, may be audible.
+                not getattr(stream.codec_context, "rate", 0) or self._is_audible(file, stream)
                 for stream in file.streams.audio
             )
 

@@ -176,10 +176,17 @@ def test_the_default_track_is_judged(container, default):
     assert distance(frame, scene() if default else black()[0]) < 5
 
 
+def without_track(transport_stream, number):
+    packets = map(bytes, itertools.batched(transport_stream, 188, strict=True))
+    return b"".join(p for p in packets if int.from_bytes(p[1:3]) & 0x1FFF != 0x100 + number)
+
+
 def test_a_track_that_is_only_listed_is_passed_over():
-    packets = map(bytes, itertools.batched(two_tracks("mpegts"), 188, strict=True))
-    recorded = b"".join(p for p in packets if int.from_bytes(p[1:3]) & 0x1FFF != 0x100)
-    assert distance(picture(recorded).frame(0), scene()) < 5
+    assert distance(picture(without_track(two_tracks("mpegts"), 0)).frame(0), scene()) < 5
+
+
+def test_a_sound_track_that_is_only_listed_is_not_searched_for():
+    assert picture(without_track(mpeg("mpegts", loudness=0.0), 1)).reader.has_sound()
 
 
 def test_an_avi_with_a_palette_is_not_black():
