@@ -20,6 +20,16 @@ class Provider(StrEnum):
 
 
 _FILE_OR_URL = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,4}|(https?|data):\S+")
+_MEDIA_SUFFIX = re.compile(
+    r"\.(jpe?g|jfif|png|webp|gif|avif|tiff?|bmp|jp2|ico|psd|p[bgp]m|qoi|pcx|hei[cf]|dcm|pdf"
+    r"|mp4|m4v|mov|3gp|webm|mkv|avi|mpe?g|m?2?ts|flv|wmv)$",
+    re.IGNORECASE,
+)
+_QUESTION = re.compile(
+    r"(what|which|who|where|when|why|how|is|are|do|does|can|please|describe|read|summari[sz]e)"
+    r"[ ']|.*\?",
+    re.IGNORECASE,
+)
 
 ENCODER = DEFAULT_DETECTOR.encoder
 MAX_FALSE_REFUSALS = DEFAULT_DETECTOR.max_false_refusals
@@ -80,7 +90,17 @@ def images_and_question(arguments: list[str], expect: str | None = None) -> tupl
         if expect:
             return arguments, ""
         raise UsageError("Give an image, then a question in quotes.")
+    if expect and _is_file_name(question):
+        return arguments, ""
     # A shell hands over an unquoted question word by word, which would pass for missing images.
     if any(not {".", "/", "\\", ":"} & set(i) and not Path(i).exists() for i in images[1:]):
         raise UsageError("Put the question in quotes, after the images.")
     return images, question
+
+
+def _is_file_name(text: str) -> bool:
+    """Tells a missing "my scan.png" or "scans/page 2" from "What is in scan.png"."""
+    folder = os.path.dirname(os.path.expanduser(text))  # noqa: PTH111, PTH120
+    if os.path.isdir(folder):  # noqa: PTH112
+        return True
+    return bool(_MEDIA_SUFFIX.search(text)) and not _QUESTION.match(text)

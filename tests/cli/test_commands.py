@@ -39,11 +39,20 @@ def test_check(cli, args, status, start):
     assert json.loads(cli("check", *args, "--json").out)["released"] == (status == 0)
 
 
-@pytest.mark.parametrize("question", [[], ["What is in a.png"], ["是1.5倍吗"]])
+@pytest.mark.parametrize(
+    "question", [[], ["What is in a.png"], ["是1.5倍吗"], ["Total in EUR/USD"]]
+)
 def test_with_expect_every_image_is_checked_and_a_question_is_optional(cli, folder, question):
     (folder / "img/blue.png").rename("my scan")
     run = cli("check", "img/red.png", "my scan", *question, "--expect", "a card", "--json")
     assert [image["index"] for image in json.loads(run.out)["images"]] == [0, 1]
+
+
+@pytest.mark.parametrize("name", ["my scan.png", "WhatsApp Image at 9.41 (1).JPG", "img/page 2"])
+def test_with_expect_a_missing_last_file_is_not_taken_for_the_question(cli, name):
+    runs = [cli("check", "img/red.png", last, "--expect", "a card") for last in (name, "gone.png")]
+    assert runs[0] == runs[1]
+    assert "Image 2 of 2: The image file does not exist" in runs[0].out
 
 
 @pytest.mark.parametrize(
