@@ -1,5 +1,7 @@
 """A guardrail for the LiteLLM proxy, so that one gateway guards applications in any language."""
 
+import asyncio
+import inspect
 import re
 import time
 from contextvars import ContextVar
@@ -9,7 +11,15 @@ from cachetools import TTLCache
 
 from mirage_guard.concurrency import flow
 from mirage_guard.detector.detector import Detector
-from mirage_guard.errors import LimitError, UnguardableError, flag, require
+from mirage_guard.errors import (
+    ArgumentTypeError,
+    LimitError,
+    MirageGuardError,
+    UnguardableError,
+    flag,
+    require,
+)
+from mirage_guard.gate import delivery
 from mirage_guard.gate.probe import Probe
 from mirage_guard.gate.settings import Config, Settings
 from mirage_guard.providers import carrier
@@ -19,7 +29,7 @@ from mirage_guard.providers.interceptor import Interceptor, Outgoing
 from mirage_guard.providers.openai.chat import CHAT
 from mirage_guard.providers.openai.responses import RESPONSES
 from mirage_guard.providers.wire import Json, WireFormat, as_dict, as_text, carries_image
-from mirage_guard.verdict import Verdict
+from mirage_guard.verdict import Usage, Verdict
 
 litellm = require("litellm", "litellm")
 CustomGuardrail: Any = require("litellm.integrations.custom_guardrail", "litellm").CustomGuardrail
@@ -53,9 +63,19 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
     """Takes the settings of `guard` and of `Detector` from its `litellm_params`."""
 
     def __init__(self, require_image: bool = False, **params: Any) -> None:
+        try:
+            self._set_up(require_image, params)
+        except (TypeError, ValueError) as error:
+            # After either of these, the proxy would start without the guardrail.
+            raise MirageGuardError(f"The guardrail can't start: {error}") from error
+
+    def _set_up(self, require_image: bool, params: Json) -> None:
         settings = {name: params.pop(name) for name in Settings.__annotations__ if name in params}
         if local := {name: params.pop(name) for name in _DETECTOR_SETTINGS if name in params}:
             settings["detector"] = Detector(**local)
+        known = litellm.types.guardrails.LitellmParams.model_fields
+        if unknown := params.keys() - known - inspect.signature(CustomGuardrail).parameters.keys():
+            raise ArgumentTypeError(f"{min(unknown)} is not a setting, of ours or of LiteLLM's.")
         self.refuses_as_error = flag("raise_on_refusal", settings.pop("raise_on_refusal", False))
         self.interceptor = Interceptor(Config(**settings), require_image)
         # Released requests with an image, by call id, until their answer comes.
@@ -79,11 +99,15 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
         if not (sent := self._sent.pop(as_text(data.get("litellm_call_id")), None)):
             return
         (call, released), gate, started = sent, self.interceptor.gate, time.time()
+        call.narrow_to(response)
         endpoint, reply = self.interceptor.endpoint(call), call.wire.reply(response)
         verdict = await flow.arun(gate.check_delivery(released, endpoint, reply, call.text_bytes))
         if verdict is not released:
             gate.announce(verdict)
             self._report(call, data, verdict, gate.config.blocks(verdict), started)
+
+    async def async_post_call_failure_hook(self, request_data: Json, *_: Any, **__: Any) -> None:
+        self._sent.pop(as_text(request_data.get("litellm_call_id")), None)
 
     async def async_post_call_response_headers_hook(
         self, data: Json, user_api_key_dict: Any, response: Any, **_: Any
@@ -144,12 +168,34 @@ class _Call(Outgoing):
 
     def __init__(self, wire: WireFormat, method: str, data: Json) -> None:
         self.wire, self.method, self.body = wire, method, data
-        self.address = f"litellm {as_text(data.get('api_base'))}"
+        self._route(self.model, [entry["model_info"]["id"] for entry in _deployments(self.model)])
+
+    def narrow_to(self, response: object) -> None:
+        """Keep only the deployment that answered, which may be a fallback."""
+        name = "_hidden_params"
+        hidden = as_dict(getattr(response, name, None) or as_dict(response).get(name))
+        if answered := hidden.get("model_id"):
+            group = as_dict(hidden.get("additional_headers")).get("x-litellm-model-group")
+            self._route(group or self.model, [answered])
+
+    def _route(self, group: str | None, ids: list[str]) -> None:
+        self.group, self.ids = group, ids
+        self.address = " ".join(["litellm", as_text(self.body.get("api_base")), *sorted(ids)])
 
     async def probe(self, probe: Probe, body: Json) -> object:
-        router = require("litellm.proxy.proxy_server", "litellm").llm_router
-        args = {name: self.body[name] for name in _CONNECTION_FIELDS if name in self.body} | body
-        args["model"] = probe.model or self.model
+        if not delivery.is_test(probe):
+            return await self._ask(probe, body | {"model": probe.model or self.model})
+        # A group drops images only if all its deployments do, so the highest count stands.
+        models = {id if _has_one_model(id) else self.group for id in self.ids} or {self.group}
+        tests = (self._ask(probe, body | {"model": m, "disable_fallbacks": True}) for m in models)
+        responses = await asyncio.gather(*tests)
+        return max(responses, key=lambda r: (self.wire.reply(r).usage or Usage(0, 0)).input_tokens)
+
+    async def _ask(self, probe: Probe, body: Json) -> object:
+        args = {name: self.body[name] for name in _CONNECTION_FIELDS if name in self.body}
+        if probe.model and _providers(probe.model) != _providers(self.model):
+            args = {}  # The caller's own key must not reach another provider.
+        args |= body
         if not probe.is_essential:
             args |= {"timeout": self.probe_seconds, "num_retries": 0}
         # The caller's key and tags decide where the probe may be routed, and who pays for it.
@@ -160,7 +206,7 @@ class _Call(Outgoing):
         }
         token = _is_probing.set(True)
         try:
-            return await getattr(router, self.method)(**args)
+            return await getattr(_router(), self.method)(**args)
         finally:
             _is_probing.reset(token)
 
@@ -169,6 +215,27 @@ class _Call(Outgoing):
 
     def refuse(self, refusal: Json) -> None:
         return None
+
+
+def _router() -> Any:
+    return require("litellm.proxy.proxy_server", "litellm").llm_router
+
+
+def _deployments(group: str | None) -> list[Json]:
+    return (group and _router() and _router().get_model_list(model_name=group)) or []
+
+
+def _has_one_model(id: str) -> bool:
+    """A wildcard deployment can't be asked by its id."""
+    deployment = _router().get_model_info(id)
+    return bool(deployment) and "*" not in deployment["litellm_params"]["model"]
+
+
+def _providers(group: str | None) -> set[tuple[str, str | None]]:
+    return {
+        (own.get("custom_llm_provider") or own["model"].partition("/")[0], own.get("api_base"))
+        for own in (entry["litellm_params"] for entry in _deployments(group))
+    }
 
 
 def _metadata(data: Json) -> Json:

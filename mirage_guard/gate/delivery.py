@@ -73,6 +73,11 @@ def drops_images(endpoint: Endpoint) -> Flow[bool]:
     return bool(drops)
 
 
+def is_test(probe: Probe) -> bool:
+    """Whether the probe is the one that tests delivery."""
+    return probe.prompt == _PROMPT
+
+
 def bytes_in(text: str) -> int:
     return len(text.encode(errors="replace"))
 
