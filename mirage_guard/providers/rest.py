@@ -1,7 +1,7 @@
 """The hook for OpenAI's and Anthropic's clients, which share a design.
 
 Every HTTP call passes once through `client.request`, above the retries and before signing. We set
-that on a copy of the client, which therefore keeps its very class.
+that on a copy of the client, whose other methods therefore stay as they are.
 """
 
 import inspect
@@ -22,6 +22,7 @@ from mirage_guard.gate.probe import Probe
 from mirage_guard.providers import carrier
 from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.sdk import probe_timeout
+from mirage_guard.providers.twin import twin_of
 from mirage_guard.providers.wire import Json, WireFormat, as_dict, carries_image
 from mirage_guard.verdict import Verdict
 
@@ -33,7 +34,7 @@ _PER_CALL_HEADER = re.compile("stainless|idempotency", re.IGNORECASE)
 
 def unguarded(client: Any) -> Any:
     is_guarded = isinstance(getattr(vars(client).get("request"), "__self__", None), Hook)
-    return type(client).copy(client) if is_guarded else client
+    return twin_of(client) if is_guarded else client
 
 
 class Hook(ABC):
@@ -56,7 +57,7 @@ class Hook(ABC):
         require_names(name, getattr(cls.sdk, "_models", None), "FinalRequestOptions")
         options = cls.sdk._models.FinalRequestOptions(method="post", url="/")
         require_names(name, options, *_OPTION_NAMES)
-        return cls(client.copy(), interceptor).client
+        return cls(twin_of(client, is_for_guard=True), interceptor).client
 
     def __init__(self, client: Any, interceptor: Interceptor) -> None:
         self.client, self.interceptor = client, interceptor

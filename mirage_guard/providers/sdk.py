@@ -16,6 +16,7 @@ from mirage_guard.gate.delivery import bytes_in, note_count
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.settings import Settings
 from mirage_guard.providers.adapter import Adapter, Call
+from mirage_guard.providers.twin import twin_of
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 
 _ASYNC_ONLY = "This client is async: use aask or astream, or pass its sync counterpart."
@@ -107,7 +108,9 @@ class RestAdapter(SdkAdapter):
         return str(client.base_url), headers, client.default_query, account
 
     def probe_client(self, args: Mapping[str, Any]) -> Any:
-        return self.client.with_options(timeout=self.connection(args)[1], max_retries=0)
+        client = twin_of(self.client)
+        client.timeout, client.max_retries = self.connection(args)[1], 0
+        return client
 
     def probe_request(self, probe: Probe, model: str, args: Mapping[str, Any]) -> Json:
         """The arguments of `create`. Settings go as extra fields, which any SDK version takes."""

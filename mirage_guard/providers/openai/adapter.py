@@ -66,7 +66,7 @@ class OpenAIAdapter(RestAdapter):
         served = []
         if not (model or self.is_hosted):  # The same port may serve another model tomorrow.
             with suppress(Exception):  # If the server is down, the first probe will say so.
-                listing = self.client.with_options(max_retries=0, timeout=10).models.list()
+                listing = self.probe_client({"timeout": 10}).models.list()
                 listing = wait(listing) if inspect.isawaitable(listing) else listing
                 served = sorted(entry.id for entry in listing.data)
         return super().identity(model, wait), served
