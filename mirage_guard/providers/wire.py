@@ -206,7 +206,14 @@ def as_text(value: object) -> str:
 def token_usage(counts: object, input_name: str, *output_names: str) -> Usage | None:
     if not (counted := as_dict(counts)):
         return None
-    return Usage(counted.get(input_name) or 0, sum(counted.get(n) or 0 for n in output_names))
+    return Usage(token_count(counted, input_name), token_count(counted, *output_names))
+
+
+def token_count(counts: Json, *names: str) -> int:
+    """Their sum. Compatible servers send other things too, and those are no count."""
+    return sum(
+        int(n) for n in map(counts.get, names) if isinstance(n, int | float) and 0 < n < 1e12
+    )
 
 
 def leaves(

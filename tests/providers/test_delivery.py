@@ -193,3 +193,10 @@ def test_a_server_that_sees_or_is_a_mock_is_asked_once_and_never_refused(provide
 def test_a_check_that_fails_withholds_nothing(provider):
     provider.script = [None, 500]
     assert verdict_of(ask(provider, CHAT)).released
+
+
+@pytest.mark.parametrize("api", [CHAT, wire.RESPONSES, MESSAGES], ids=wire.name)
+@pytest.mark.parametrize("count", ['"900"', '"n/a"', "[1]", "NaN"])
+def test_a_count_that_is_no_number_loses_no_answer(provider, api, count):
+    provider.input_tokens = count
+    assert api.answer(ask(provider, api)) == "A made-up total."

@@ -17,6 +17,7 @@ from mirage_guard.providers.wire import (
     as_text,
     dicts,
     new_id,
+    token_count,
     token_usage,
 )
 from mirage_guard.verdict import Usage
@@ -89,7 +90,7 @@ class Messages(WireFormat):
     def usage(self, response: Json) -> Usage | None:
         counts = as_dict(response.get("usage"))
         cached = ("cache_read_input_tokens", "cache_creation_input_tokens")
-        total = sum(counts.get(name) or 0 for name in ("input_tokens", *cached))
+        total = token_count(counts, "input_tokens", *cached)
         return token_usage(counts and counts | {"total": total}, "total", "output_tokens")
 
     def refusal(self, body: Json, text: str) -> Json:
