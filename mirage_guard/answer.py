@@ -1,10 +1,11 @@
 """A model's reply, and what `GuardedVLM` hands back: text that carries its verdict."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from mirage_guard.errors import UsageError
+from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.verdict import Usage, Verdict
 
 
@@ -15,6 +16,12 @@ class Reply:
     text: str
     response: Any = None
     usage: Usage | None = None
+
+
+def checked_reply(result: object) -> Reply:
+    if not isinstance(result, Reply):
+        raise ArgumentTypeError(f"An Adapter must return a Reply, not {type(result).__name__}.")
+    return result
 
 
 class Answer(str):
@@ -64,6 +71,7 @@ class AsyncAnswerStream:
     def __init__(self, start: Callable[[], Awaitable[Started]]) -> None:
         self._start = start
         self._started: Started | None = None
+        self._starting, self._is_closed = asyncio.Lock(), False
 
     @property
     def verdict(self) -> Verdict:
@@ -80,15 +88,19 @@ class AsyncAnswerStream:
         return self
 
     async def __anext__(self) -> str:
+        if self._is_closed:
+            raise StopAsyncIteration
         await self
         return await anext(self._state()[0])
 
     async def aclose(self) -> None:
+        self._is_closed = True
         if self._started:
             await self._started[0].aclose()
 
     async def __aenter__(self) -> Self:
-        self._started = self._started or await self._start()
+        async with self._starting:
+            self._started = self._started or await self._start()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

@@ -7,7 +7,14 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Unpack
 
-from mirage_guard.answer import Answer, AnswerStream, AsyncAnswerStream, Reply, Started
+from mirage_guard.answer import (
+    Answer,
+    AnswerStream,
+    AsyncAnswerStream,
+    Reply,
+    Started,
+    checked_reply,
+)
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.detector.question import Question
@@ -139,7 +146,7 @@ class GuardedVLM:
                 return (yield from endpoint.send(probe))
             files = yield from flow.local(self._files, sources, request, None)
             call = Call(files, inline_prompt(prompt), model, args=args)
-            reply = yield from flow.remote(complete, call)
+            reply = checked_reply((yield from flow.remote(complete, call)))
             vote, text = read_inline(reply.text)
             # A model that withheld its answer is asked again, if the guard releases the request.
             inline_answer = replace(reply, text=text) if text and text != REFUSAL else None
@@ -153,8 +160,7 @@ class GuardedVLM:
             if stream:
                 pieces = stream(call)
                 return Reply("", (yield from flow.remote(opened, pieces)) if is_early else pieces)
-            reply: Reply = yield from flow.remote(complete, call)
-            return reply
+            return checked_reply((yield from flow.remote(complete, call)))
 
         def text_bytes() -> int:
             sent = inline_prompt(prompt) if inline_answer else prompt

@@ -8,9 +8,9 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
-from mirage_guard.answer import Reply
+from mirage_guard.answer import Reply, checked_reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.gate.probe import Endpoint, Probe
@@ -48,11 +48,11 @@ class Adapter(ABC):
         return await asyncio.to_thread(self.complete, call)
 
     def stream(self, call: Call) -> Generator[str]:
-        yield self.complete(call).text
+        yield checked_reply(self.complete(call)).text
 
     async def astream(self, call: Call) -> AsyncGenerator[str]:
         if type(self).stream is Adapter.stream:
-            yield (await self.acomplete(call)).text
+            yield checked_reply(await self.acomplete(call)).text
             return
         pieces, context = self.stream(call), copy_context()
         # One thread, so that after a cancellation `close` waits its turn behind the running read.
@@ -99,12 +99,14 @@ class Adapter(ABC):
         """Raise `UsageError` if the client is async-only, before `ask` or `stream` starts."""
 
 
-_ids: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_ids: dict[int, str] = {}  # By `id`, since a dataclass has no hash.
 
 
 def object_id(backend: object) -> str:
     """Nothing that we can see says what a function will call, so only that very object matches."""
-    try:
-        return _ids.setdefault(backend, uuid4().hex)
-    except TypeError:
-        return uuid4().hex
+    if id(backend) not in _ids:
+        try:
+            finalize(backend, _ids.pop, id(backend), None)
+        except TypeError:
+            return uuid4().hex
+    return _ids.setdefault(id(backend), uuid4().hex)
