@@ -66,7 +66,7 @@ def _close(pending: Pending[Reply]) -> None:
     response = pending.result().response
     stream = getattr(response, "http_response", response)  # An SDK's raw response wraps it.
     if isinstance(stream, AsyncGenerator):
-        closed: object = _interrupt(stream)
+        closed: object = interrupt(stream)
     else:
         close = getattr(stream, "aclose", None) if isinstance(pending, asyncio.Future) else None
         closed = (close or getattr(stream, "close", lambda: None))()
@@ -75,7 +75,7 @@ def _close(pending: Pending[Reply]) -> None:
         task.add_done_callback(_closing.discard)
 
 
-async def _interrupt(stream: AsyncGenerator[Any]) -> None:
+async def interrupt(stream: AsyncGenerator[Any]) -> None:
     """Cancel a read. That reaches the connection through Google's generators; `aclose` does not."""
     with suppress(Exception):
         async with asyncio.timeout(0):

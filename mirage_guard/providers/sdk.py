@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
-from contextlib import aclosing, closing
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from mirage_guard.errors import ArgumentTypeError, UsageError
 from mirage_guard.gate.delivery import bytes_in, note_count
 from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.settings import Settings
+from mirage_guard.gate.speculation import interrupt
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.providers.twin import twin_of
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
@@ -82,7 +83,11 @@ class SdkAdapter(Adapter):
 
     async def _astream(self, call: Call) -> AsyncGenerator[str]:
         events = await self.send(_checked(call), stream=True)
-        async with events if hasattr(events, "__aenter__") else aclosing(events):
+        async with AsyncExitStack() as stack:
+            if hasattr(events, "__aenter__"):
+                await stack.enter_async_context(events)
+            else:
+                stack.push_async_callback(interrupt, events)
             async for event in events:
                 if piece := self._piece(call, as_dict(event)):
                     yield piece

@@ -242,3 +242,21 @@ def test_the_request_goes_during_the_second_look_which_resumes_the_first(
     assert timings["encode"] == first.timings["encode"]
     assert set(timings) == {"screen", "subject", "encode", "fuse", "second_look", "probe", "total"}
     assert timings.pop("total") == pytest.approx(sum(timings.values()))
+
+
+@pytest.mark.parametrize("api", [CHAT, MESSAGES, GEMINI], ids=wire.name)
+@pytest.mark.parametrize("detector", [Unsure(), FakeDetector()], ids=["early", "late"])
+def test_leaving_a_released_stream_closes_its_connection(provider, api, detector):
+    provider.hung_up, provider.input_tokens = threading.Event(), 5000
+
+    async def main():
+        vlm = GuardedVLM(make_client(api.kind, provider.url, True), "m", detector=detector)
+        async with vlm.astream(INVOICE, QUESTION) as pieces:
+            await anext(pieces)
+        assert await asyncio.to_thread(provider.hung_up.wait, 5)
+
+    gc.disable()
+    try:
+        asyncio.run(main())
+    finally:
+        gc.enable()
