@@ -3,7 +3,7 @@
 import inspect
 import os
 from annotationlib import Format
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TypedDict, get_args
 
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
@@ -91,7 +91,7 @@ class Config:
 def _reasons(enforce: bool | Collection[Reason | str]) -> frozenset[Reason]:
     if isinstance(enforce, int):
         return frozenset(Reason if enforce else ())
-    if isinstance(enforce, str) or not isinstance(enforce, Collection):
+    if isinstance(enforce, str | Mapping) or not isinstance(enforce, Collection):
         raise ArgumentTypeError('enforce must be True, False or a set such as {"blank_image"}.')
     if unknown := [name for name in enforce if name not in list(Reason)]:
         raise UsageError(f"enforce: {unknown[0]!r} is not one of {', '.join(Reason)}.")
@@ -100,7 +100,11 @@ def _reasons(enforce: bool | Collection[Reason | str]) -> frozenset[Reason]:
 
 
 def _takes_a_verdict(function: object) -> bool:
-    if not callable(function) or inspect.iscoroutinefunction(function):
+    if not callable(function):
+        return False
+    # Calling one of these would not run its body.
+    kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if any(is_kind(f) for is_kind in kinds for f in (function, type(function).__call__)):
         return False
     try:
         inspect.signature(function, annotation_format=Format.FORWARDREF).bind(None)

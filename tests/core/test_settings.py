@@ -21,6 +21,11 @@ async def coroutine(verdict):
     return ""
 
 
+class Coroutine:
+    async def __call__(self, verdict):
+        pass
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -31,6 +36,9 @@ async def coroutine(verdict):
         {"enforce": "blank_image"},
         {"enforce": {"blank"}},
         {"enforce": None},
+        {"enforce": {"blank_image": False}},
+        {"on_verdict": Coroutine()},
+        {"on_verdict": lambda verdict: (yield)},
         {"expect": 5},
         {"raise_on_refusal": "false"},
         {"model": FakeDetector()},
