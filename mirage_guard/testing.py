@@ -13,7 +13,7 @@ from mirage_guard.answer import Reply
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, image_results
-from mirage_guard.gate.votes import vote_line
+from mirage_guard.gate.votes import inline_prompt, vote_line
 from mirage_guard.policy import Assessment, Rule
 from mirage_guard.providers.adapter import Adapter, Call
 from mirage_guard.verdict import Label, Reason, Vote
@@ -23,6 +23,7 @@ __all__ = ["FakeDetector", "FakeVLM", "blank_image", "force_verdict", "noise_ima
 
 _VOTE_DECIDES = Rule(-2.0, 0.0, 2.0, {Label.RELATED: 3.0, Label.UNRELATED: -3.0, Label.BLANK: -3.0})
 _VOTE_IGNORED = replace(_VOTE_DECIDES, vote_weights=dict.fromkeys(Label, 0.0))
+_INLINE = inline_prompt("").partition('""')[0]
 
 
 class FakeVLM(Adapter):
@@ -41,6 +42,8 @@ class FakeVLM(Adapter):
     def complete(self, call: Call) -> Reply:
         self.calls.append(call)
         vote = self.vote if isinstance(self.vote, Vote) else Vote.of(Label(self.vote))
+        if call.prompt.startswith(_INLINE):
+            return Reply(f"{vote_line(vote)}\nANSWER: {self.answer}")
         return Reply(vote_line(vote) if call.probe else self.answer)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from mirage_guard import Adapter, GuardedVLM, Reply
+from mirage_guard import REFUSAL, Adapter, GuardedVLM, Reply
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.testing import FakeDetector, FakeVLM
 from mirage_guard.verdict import Usage
@@ -48,3 +48,10 @@ def test_a_stream_sends_one_request_at_most():
     verdicts = []
     vlm = GuardedVLM(FakeVLM(), detector=FakeDetector(), on_verdict=verdicts.append)
     assert (asyncio.run(main()), len(verdicts)) == ([], 1)
+
+
+@pytest.mark.parametrize(("vote", "text"), [("related", "$100"), ("unrelated", REFUSAL)])
+def test_a_fake_model_votes_inline_too(vote, text):
+    model, unsure = FakeVLM("$100", vote=vote), FakeDetector(unsure=True)
+    answer = GuardedVLM(model, detector=unsure, self_assessment="inline").ask(INVOICE, QUESTION)
+    assert (answer, answer.verdict.vote is None, len(model.calls)) == (text, False, 1)
