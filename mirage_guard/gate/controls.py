@@ -1,12 +1,12 @@
 """Whether a model's vote may overturn the local verdict: only if it gets a control right."""
 
 import logging
-import threading
 from collections.abc import Hashable
 
 from cachetools import TTLCache
 
 from mirage_guard.concurrency.flow import Flow
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.gate.probe import Endpoint, Probe, control_for, send_probe
 from mirage_guard.gate.votes import read_vote
 from mirage_guard.verdict import Vote
@@ -22,7 +22,7 @@ class Controls:
 
     def __init__(self) -> None:
         self._counts: TTLCache[Hashable, tuple[int, int]] = TTLCache(1024, _SECONDS_KEPT)
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def known(self, endpoint: Endpoint, probe: Probe, *, releases: bool) -> bool | None:
         """Whether the model passes, or None until its record is clear."""

@@ -4,13 +4,13 @@ import io
 import logging
 import re
 import secrets
-import threading
 from dataclasses import dataclass
 
 from cachetools import LRUCache, TTLCache
 from PIL import Image, ImageDraw
 
 from mirage_guard.concurrency.flow import Flow
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.gate.probe import Endpoint, ModelName, Probe, send_probe
 from mirage_guard.gate.votes import after_thinking
 from mirage_guard.images import ImageFile
@@ -34,7 +34,7 @@ class _Hint:
 # One for the process, since many applications build a client for each request.
 _drops: TTLCache[ModelName, bool] = TTLCache(1024, _SECONDS_KEPT)
 _hints: LRUCache[ModelName, _Hint] = LRUCache(1024)
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 def note_count(

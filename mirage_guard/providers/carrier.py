@@ -1,7 +1,6 @@
 """How a verdict travels with an SDK's response: in a header, and in a field where one fits."""
 
 import json
-import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from contextlib import aclosing, closing
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.errors import UsageError
 from mirage_guard.verdict import Verdict
 
@@ -23,7 +23,7 @@ _STABLE_FEATURES = {
 }
 # The whole verdict behind each recent header, for responses that have no field to carry it.
 _whole: LRUCache[str, Verdict] = LRUCache(1024)
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 # Where streams, their helpers and events, and Google's responses keep what carries the verdict.
 _HOLDERS = ("response", "_response", "message", "chunk", "sdk_http_response")

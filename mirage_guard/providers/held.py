@@ -1,11 +1,11 @@
 """Refused turns of conversations that a provider holds. It never saw them, so we keep them."""
 
-import threading
 from contextlib import suppress
 from copy import deepcopy
 
 from cachetools import TTLCache
 
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.providers.wire import Json, WireFormat, leaves, parent_of_refusal
 
 MAX_BYTES = 64_000_000
@@ -18,7 +18,7 @@ def _size(fields: Json) -> int:
 
 # One for the process, since many applications build a client for each request.
 _turns: TTLCache[str, Json] = TTLCache(MAX_BYTES, SECONDS, getsizeof=_size)
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 def restore(wire: WireFormat, body: Json) -> tuple[Json, bool]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from mirage_guard import policy
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.errors import RefusedError, UnguardableError, UsageError, flag
 from mirage_guard.gate.conversation import Conversation, Turn
 from mirage_guard.gate.delivery import note_count
@@ -89,7 +89,7 @@ class Interceptor:
         # Each step of a tool loop repeats the user's turn, and should not pay for a new probe.
         self._votes: LRUCache[bytes, str] = LRUCache(1024)
         self._refused: LRUCache[int, bool] = LRUCache(16384)
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def handle(self, call: Outgoing) -> Flow[tuple[Verdict, Any]]:
         """The verdict, and the SDK's result: the provider's answer or our refusal."""
