@@ -170,6 +170,11 @@ class _Call(Outgoing):
         self.wire, self.method, self.body = wire, method, data
         self._route(self.model, [entry["model_info"]["id"] for entry in _deployments(self.model)])
 
+    @property
+    def served_model(self) -> str:
+        models = (entry["litellm_params"]["model"] for entry in _deployments(self.model))
+        return next(models, super().served_model)
+
     def narrow_to(self, response: object) -> None:
         """Keep only the deployment that answered, which may be a fallback."""
         name = "_hidden_params"

@@ -41,6 +41,11 @@ class Outgoing(ABC):
     def model(self) -> str | None:
         return as_text(self.body.get("model")) or None
 
+    @property
+    def served_model(self) -> str:
+        """The provider's own name for it."""
+        return self.model or ""
+
     @abstractmethod
     def probe(self, probe: Probe, body: Json) -> Any:
         """Send `body` in the request's place, and give the response."""
@@ -96,7 +101,7 @@ class Interceptor:
         wire = call.wire
         try:
             reading = yield from self.gate.with_models(
-                self._read, wire, call.body, call.model or ""
+                self._read, wire, call.body, call.served_model
             )
         except Exception as error:
             reading = _Reading(call.body, call.body, Conversation(()), self.gate.failed(error))

@@ -42,6 +42,7 @@ GROUPS = [
     *((group, "openai/m") for group in ("main", "spare-is-wild", "pool", "twin")),
     *((group, "openai/blind") for group in ("spare", "pool", "blind-pool", "blind-pool")),
     ("wild/*", "openai/*"),
+    ("painter", "gemini/gemini-3-pro-image"),
 ]
 PARAMS = {"guardrail": "unsure.Unsure", "mode": "pre_call", "default_on": True}
 
@@ -222,3 +223,7 @@ def test_a_bad_setting_stops_the_proxy(tmp_path, setting, error):
     command += ["--host", "127.0.0.1", "--port", "0"]
     run = subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=200)
     assert run.returncode and error.encode() in run.stdout + run.stderr
+
+
+def test_an_image_model_under_another_name_is_not_judged(provider, gateway):
+    assert ask(gateway, GEMINI, GEMINI.user(BLANK, "Draw a cat"), model="painter")[0] != REFUSAL
