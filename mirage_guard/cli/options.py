@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from mirage_guard.detector.detector import DEFAULT_DETECTOR, Detector
 from mirage_guard.errors import UsageError
+from mirage_guard.images.sources import MEDIA_SUFFIX
 
 
 class Provider(StrEnum):
@@ -20,11 +21,7 @@ class Provider(StrEnum):
 
 
 _FILE_OR_URL = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,4}|(https?|data):\S+")
-_MEDIA_SUFFIX = re.compile(
-    r"\.(jpe?g|jfif|png|webp|gif|avif|tiff?|bmp|jp2|ico|psd|p[bgp]m|qoi|pcx|hei[cf]|dcm|pdf"
-    r"|mp4|m4v|mov|3gp|webm|mkv|avi|mpe?g|m?2?ts|flv|wmv)$",
-    re.IGNORECASE,
-)
+_MEDIA_NAME = re.compile(f"{MEDIA_SUFFIX}$", re.IGNORECASE)
 _QUESTION = re.compile(
     r"(what|which|who|where|when|why|how|is|are|do|does|can|please|describe|read|summari[sz]e)"
     r"[ ']|.*\?",
@@ -103,4 +100,4 @@ def _is_file_name(text: str) -> bool:
     folder = os.path.dirname(os.path.expanduser(text))  # noqa: PTH111, PTH120
     if os.path.isdir(folder):  # noqa: PTH112
         return True
-    return bool(_MEDIA_SUFFIX.search(text)) and not _QUESTION.match(text)
+    return bool(_MEDIA_NAME.search(text)) and not _QUESTION.match(text)

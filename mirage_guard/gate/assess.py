@@ -8,14 +8,14 @@ from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.question import Question
 from mirage_guard.gate.request import Request
 from mirage_guard.images import Picture, Unseen
+from mirage_guard.images.sources import MEDIA_SUFFIX
 from mirage_guard.policy import Assessment, Doubt
 from mirage_guard.verdict import Label, Reason, Verdict
 
 _VAGUE_BELOW = 0.7
 # Uploaders put the file's name where the user typed nothing.
 _FILE_NAMES = re.compile(
-    r"(\W*+(?:[\w()./\\:-]{1,200} ){0,5}[\w()./\\:-]{1,200}"
-    r"\.(?:png|jpe?g|gif|webp|avif|hei[cf]|tiff?|bmp|dcm|pdf|mp4|mov|webm)\b){1,9}\W*",
+    r"(\W*+(?:[\w()./\\:-]{1,200} ){0,5}[\w()./\\:-]{1,200}" + MEDIA_SUFFIX + r"\b){1,9}\W*",
     re.IGNORECASE,
 )
 

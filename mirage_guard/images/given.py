@@ -13,6 +13,7 @@ from mirage_guard.images.export import ImageFile, ProviderLimits
 from mirage_guard.images.sources import (
     check_file_type,
     data_url_bytes,
+    is_data_url,
     is_seekable,
     is_url,
     load_images,
@@ -28,7 +29,7 @@ def rereadable(source: Any, *, allow_private_urls: bool) -> Any:
         check_file_type(source)
         with suppress(OSError, ValueError):  # A closed file is reported when it is loaded.
             return source if is_seekable(source) else source.read()
-    if is_url(source) and not _is_data_url(source):
+    if is_url(source) and not is_data_url(source):
         with suppress(LimitError):
             return load_images(source, allow_private_urls=allow_private_urls)[0]
     return source
@@ -61,12 +62,8 @@ def _unread(source: Any, limits: ProviderLimits) -> list[ImageFile]:
         source.seek(0)
         data = source.read()
         source.seek(position)
-    elif _is_data_url(source):
+    elif is_data_url(source):
         data = data_url_bytes(source.strip())
     elif isinstance(source, str | Path) and Path(source).expanduser().is_file():
         data = Path(source).expanduser().read_bytes()
     return [ImageFile(data, media_type_of(data[:1024]))] if data else []
-
-
-def _is_data_url(source: Any) -> bool:
-    return isinstance(source, str) and source.lstrip()[:5].lower() == "data:"

@@ -43,6 +43,11 @@ type ImageSource = (
 type ImageInput = ImageSource | Sequence[ImageSource]
 type Loaded = Picture | UnusableImage
 
+MEDIA_SUFFIX = (
+    r"\.(?:jpe?g|jfif|png|webp|gif|avif|tiff?|bmp|jp2|ico|psd|p[bgp]m|qoi|pcx|hei[cf]|dcm|pdf"
+    r"|mp4|m4v|mov|3gp|webm|mkv|avi|mpe?g|m2?ts|flv|wmv)"
+)
+"""A pattern that tells a file's name from other text. Files themselves are known by content."""
 _URL = re.compile(r"\s*(?:data:|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
 
 
@@ -89,7 +94,7 @@ def open_url(url: str, *, allow_private_urls: bool = False) -> Picture:
     if not isinstance(url, str):
         raise ArgumentTypeError(f"An image URL must be a str, not {type(url).__name__}.")
     url = url.strip()
-    if url[:5].lower() == "data:":
+    if is_data_url(url):
         limits.check_bytes(len(url) * 7 // 10)  # Base64 in lines; spares decoding what can't fit.
         return Picture(_reader_for(data_url_bytes(url)))
     from mirage_guard.images.fetch import fetch  # The HTTP stack is slow to import.
@@ -110,6 +115,10 @@ def media_type_of(start: bytes) -> str:
 
 def is_url(source: object) -> bool:
     return isinstance(source, str) and _URL.match(source) is not None
+
+
+def is_data_url(source: object) -> bool:
+    return isinstance(source, str) and source.lstrip()[:5].lower() == "data:"
 
 
 def check_file_type(file: Any) -> None:

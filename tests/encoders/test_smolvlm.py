@@ -7,6 +7,7 @@ from PIL import Image
 
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.loading import load_runner, load_vlm_runner, start_runner
+from mirage_guard.encoders.modules import InChunks
 from mirage_guard.encoders.presets import DEFAULT, SECOND_LOOK, Preset, download
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.smolvlm import LAYERS, SmolVlm
@@ -31,6 +32,12 @@ def small_vlm(tmp_path_factory):
     model.save_pretrained(folder)
     (folder / "tokenizer.json").write_bytes((real / "tokenizer.json").read_bytes())
     return model, folder
+
+
+@pytest.mark.parametrize("tokens", [1, 256, 600])
+def test_running_in_chunks_gives_every_token_its_own_result(tokens):
+    states = torch.arange(2.0 * tokens * 3).view(2, tokens, 3)
+    assert torch.equal(InChunks(lambda x: x.cumsum(dim=2))(states), states.cumsum(dim=2))
 
 
 def test_the_states_are_those_of_the_whole_model_on_its_chat_template(small_vlm, drawings):

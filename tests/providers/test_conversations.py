@@ -218,7 +218,7 @@ def test_a_question_about_an_image_is_judged_against_the_newest(api, judge, invo
 
 @every_api
 @pytest.mark.parametrize(
-    "text", ["Extract the data from this image", "IMG_2041.jpg", "Here you go."]
+    "text", ["Extract the data from this image", "IMG_2041.jpg", "dog.jfif", "Here you go."]
 )
 def test_the_system_prompt_names_the_subject(provider, api, judge, invoice, text):
     system = "You read chest X-rays. Report any fluid in the lungs."
