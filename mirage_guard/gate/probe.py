@@ -1,6 +1,5 @@
 """The guard's own short questions to a model: what they hold, and how they are sent."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +7,7 @@ from cachetools import TTLCache
 
 from mirage_guard.answer import Reply
 from mirage_guard.concurrency.flow import Flow
+from mirage_guard.concurrency.process import ProcessLock
 from mirage_guard.gate.assess import ends_in_blank
 from mirage_guard.gate.request import Request
 from mirage_guard.gate.votes import probe_prompt, quote
@@ -146,7 +146,7 @@ def _images(request: Request, local: Assessment) -> tuple[ImageFile | Unseen, ..
 
 
 _needs_plain: TTLCache[ModelName, bool] = TTLCache(1024, 3600)
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 def send_probe(probe: Probe, endpoint: Endpoint) -> Flow[Reply]:
