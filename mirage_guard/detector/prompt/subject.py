@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mirage_guard.concurrency.cache import BatchCache
+from mirage_guard.detector.prompt.few_shot import without_examples
 from mirage_guard.detector.prompt.passages import readable, split_passages
 from mirage_guard.detector.prompt.sentence_head import SentenceHead, SentenceScore
 from mirage_guard.detector.question import Question
@@ -181,7 +182,7 @@ def _passages(question: Question, fits: Fits) -> Iterator[str]:
         passages = list(split_passages(question.expect, fits))
         yield from passages or split_passages(f"an image of {question.expect}", fits)
         return
-    yield from split_passages(question.text, fits)
+    yield from split_passages(without_examples(question.text), fits)
     # Letters, numbers and yes or no say nothing; "pneumonia" may be the only hint of a subject.
     wordy = [option for option in question.options if _is_wordy(option)]
     yield from split_passages(", ".join(wordy), fits)
