@@ -5,6 +5,8 @@ from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
+from mirage_guard.detector.characters import plain_characters
+
 # Stems that name an image or an attachment. They choose what is read, and decide nothing.
 IMAGE_WORD = re.compile(
     r"\b(?:imag(?:e|em|en|ens|enes|es)\b|imág|immagin|picture|pics?\b|photos?\b|photograph\b|foto"
@@ -27,8 +29,8 @@ def ends_of(text: str) -> str:
     text = text.strip()
     if len(text) > 2 * _END_CHARACTERS:
         text = f"{text[:_END_CHARACTERS]}\n{text[-_END_CHARACTERS:]}"
-    text = text.encode(errors="replace").decode()  # tokenizers reject lone surrogates
-    return " ¶ ".join(filter(None, (" ".join(line.split()) for line in text.lower().splitlines())))
+    lines = plain_characters(text).lower().splitlines()
+    return " ¶ ".join(filter(None, (" ".join(line.split()) for line in lines)))
 
 
 class Excerpts:

@@ -56,7 +56,8 @@ class IntentModel:
         """Of a long text, only the ends are read."""
         scores = zip(THRESHOLDS.items(), self._probabilities(ends_of(text)), strict=True)
         flags = {name: score >= threshold for (name, threshold), score in scores}
-        is_whole = len(text) <= _READ_WHOLE  # The unread part may hold what the text speaks of.
+        # The unread part may hold what the text speaks of.
+        is_whole = len(text.strip()) <= _READ_WHOLE
         flags["needs_image"] &= flags["may_need_image"] and is_whole
         flags["retries"] &= flags["may_retry"] and is_whole
         return Intent(**flags)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,9 @@ def read():
         "这张照片里的桥叫什么名字？",
         "What is on the shelf? /home/kai/pantry_02.jpg",
         "![boiler](https://example.com/boiler.png) Which valve is open?",
+        json.dumps({"question": "这张照片里的桥叫什么名字？"}),
+        "What is in this pic\xadture?",
+        f"{' ' * 200}What is in this picture?{' ' * 200}",
         "[image omitted] How much was the parking?",
     ],
 )

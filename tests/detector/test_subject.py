@@ -34,6 +34,57 @@ def test_a_prompt_splits_where_a_person_would_pause(prompt, passages):
     assert split(prompt) == passages
 
 
+TOTAL = "What is the total on this receipt?"
+BASE64 = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5=="
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        f"<question>{TOTAL}</question>",
+        f'<p class="x">{TOTAL}</p><br/>',
+        f"**{TOTAL}**",
+        f"[INST] {TOTAL}[/INST]",
+        f"{TOTAL}<|im_end|>",
+        f"Q: {TOTAL}",
+        f"[2024-03-02 14:22:10] <@U04AB12CD> {TOTAL}",
+        f"![image](https://cdn.example.com/u/8f3a.png) {TOTAL}",
+        f"https://cdn.example.com/x-rays/8f3a.png?sig=Ab3&w=800 {TOTAL}",
+        f"{TOTAL}\ndata:image/png;base64,{BASE64}",
+        f"{BASE64}\n{TOTAL}",
+        "\ufeff\u202aWhat \u200bis the to\xadtal on this re\xadceipt?\u202c",
+        "Ｗｈａｔ\u3000ｉｓ the 𝘁𝗼𝘁𝗮𝗹 on this receipt?",
+        r"What is the \u0074otal on this receipt?",
+    ],
+    ids=ascii,
+)
+def test_formatting_does_not_change_what_is_judged(prompt):
+    assert split(prompt) == [TOTAL]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Is this the home page of https://example.com?",
+        "<shop>Acme Pet Foods</shop>",
+        "Is a <b>dog</b> or a cat there?",
+        "Is x < 3 and y² > 2?",
+        "این\u200cجا کجاست؟",
+    ],
+)
+def test_what_only_resembles_formatting_is_kept(prompt):
+    assert split(prompt) == [prompt]
+
+
+@pytest.mark.parametrize("wrapper", ["<question>{}</question>", '{{"question": "{}"}}'])
+def test_a_wrapped_question_is_judged_rather_than_its_context(detector, wrapper):
+    context = "\n".join(f"Dog {n} is a spaniel with brown ears." for n in range(20))
+    prompt = f"{context}\n{wrapper.format(TOTAL)}\nBe brief."
+    (subject,) = detector.scorer.subjects.find([Question.of(prompt)])
+    assert TOTAL in subject.text
+    assert "spaniel" not in subject.text
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab字 ,.?\n\ud800", max_size=400))
 def test_every_passage_is_read_whole_and_can_be_tokenized(prompt):

@@ -10,6 +10,8 @@ _EXAMPLE = (
     r"(?:\b(?:examples?|ejemplos?|exempl[eo]s?|esempio?|beispiele?|примеры?"
     r"|sample (?:output|response|answer)s?)\b|示例|例子|例如|力例|^例)"
 )
+# Most prompts have none of these, and are spared the slow patterns.
+_CUE_STEMS = ("ample", "empl", "esempi", "beispiel", "пример", "例", "for instance", "e.g.")
 _CUE = rf"{_EXAMPLE}(?: \w{{1,20}}){{0,3}}{_COLON}"  # "Examples of good captions:"
 _TITLE = rf"^[ \t]{{0,40}}+(?:#{{1,6}} |\*\*)(?:[\w-]{{1,20}} )?{_EXAMPLE}(?: \w{{1,20}})?\**+$"
 _QUESTION_LABEL = (
@@ -52,7 +54,10 @@ def without_examples(prompt: str) -> str:
     request = turns.pop() if turns and not (_after_answer(turns[-1]) or "").strip() else ""
     if has_several:
         turns = [_after_answer(turn) or turn for turn in turns]
-    text = _UNDER_HEADING.sub(r"\1\n\n", _QUOTED.sub("", "".join([before, *turns])))
+    text = "".join([before, *turns])
+    lower = text.lower()
+    if any(stem in lower for stem in _CUE_STEMS):
+        text = _UNDER_HEADING.sub(r"\1\n\n", _QUOTED.sub("", text))
     text = f"{text}\n{request}"
     return text if any(map(str.isalpha, text)) else prompt
 

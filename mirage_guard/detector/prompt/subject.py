@@ -157,7 +157,7 @@ def _request(passages: list[str], scores: dict[str, SentenceScore]) -> list[str]
 
 
 def _is_question(passage: str) -> bool:
-    return passage.rstrip("\"'”*)").endswith(("?", "？", "؟"))
+    return passage.rstrip("\"'”*),}").endswith(("?", "？", "؟"))
 
 
 def _choose(
