@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -65,10 +66,13 @@ class Detector:
         max_false_refusals: float = 0.05,
         allow_private_urls: bool = False,
     ) -> None:
+        if not isinstance(max_false_refusals, float | Real):
+            kind = type(max_false_refusals).__name__
+            raise ArgumentTypeError(f"max_false_refusals must be a float, not {kind}.")
         if not 0 < max_false_refusals < 1:
             raise UsageError("max_false_refusals is a share between 0 and 1, such as 0.05.")
-        self.encoder = os.fspath(encoder)
-        self.calibration = None if calibration is None else os.fspath(calibration)
+        self.encoder = _path("encoder", encoder)
+        self.calibration = None if calibration is None else _path("calibration", calibration)
         self.device = device
         self.max_false_refusals = max_false_refusals
         self.allow_private_urls = flag("allow_private_urls", allow_private_urls)
@@ -99,10 +103,12 @@ class Detector:
 
     def check_many(self, pairs: Iterable[Pair]) -> list[Verdict]:
         """`check`, batched, for each `(image, question)` or `(image, question, options)`."""
+        if not isinstance(pairs, Iterable):
+            raise ArgumentTypeError(f"pairs must be iterable, not {type(pairs).__name__}.")
         items = map(_parse_pair, pairs)
         verdicts: list[Verdict] = []
-        while batch := list(islice(items, self._batch_size())):
-            verdicts += self._check(batch)
+        while batch := self._check(islice(items, self._batch_size())):
+            verdicts += batch
         return verdicts
 
     def open(self, image: ImageInput) -> list[Picture]:
@@ -185,11 +191,16 @@ class Detector:
     def _score(self, jobs: list[tuple[list[Frame], Question]]) -> list[Assessment]:
         return self.scorer.first_look(jobs)
 
-    def _check(self, pairs: list[tuple[ImageInput, Question]]) -> list[Verdict]:
-        started = time.perf_counter()
-        items = [(self.read(image), question) for image, question in pairs]
-        seconds = (time.perf_counter() - started) / len(items)
-        verdicts = [local.verdict.timed(screen=seconds) for local in self.assess(items)]
+    def _check(self, pairs: Iterable[tuple[ImageInput, Question]]) -> list[Verdict]:
+        items, seconds = [], 0.0
+        # Each is read before the next is taken: a generator may close its file or reuse its array.
+        for image, question in pairs:
+            started = time.perf_counter()
+            items.append((self.read(image), question))
+            seconds += time.perf_counter() - started
+        verdicts = [
+            local.verdict.timed(screen=seconds / len(items)) for local in self.assess(items)
+        ]
         for verdict in verdicts:
             record_span(verdict)
         return verdicts
@@ -242,6 +253,12 @@ def _parse_pair(pair: Pair) -> tuple[ImageInput, Question]:
     if not isinstance(pair, tuple | list) or len(pair) not in (2, 3):
         raise ArgumentTypeError("A pair is (image, question) or (image, question, options).")
     return pair[0], Question.of(*pair[1:])
+
+
+def _path(name: str, value: str | os.PathLike[str]) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ArgumentTypeError(f"{name} must be a str or a path, not {type(value).__name__}.")
+    return os.fspath(value)
 
 
 def _intent_folder(encoder: str) -> Path | None:

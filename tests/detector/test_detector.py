@@ -1,18 +1,22 @@
 """The default detector, on its real weights and its shipped calibration."""
 
 import asyncio
+import io
 import json
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from mirage_guard import Detector, GuardedVLM, Label, Reason
 from mirage_guard.detector.prompt.subject import MAX_PASSAGES
 from mirage_guard.detector.question import Question
-from mirage_guard.testing import FakeVLM, blank_image
+from mirage_guard.errors import ArgumentTypeError
+from mirage_guard.testing import FakeDetector, FakeVLM, blank_image
+from tests.images.samples import saved, scene
 
 RULES = [
     "You are the assistant of a customer portal.",
@@ -195,3 +199,32 @@ def test_a_known_template_with_a_new_question_reads_only_that(detector, drawings
 
     assert detector.check(drawings["receipt"], template.format(question)).released
     assert read == [question]
+
+
+def test_a_batch_reads_each_pair_before_its_generator_moves_on(monkeypatch):
+    monkeypatch.setattr(FakeDetector, "_batch_size", lambda _: 4)  # As on a GPU.
+
+    def pairs():
+        with io.BytesIO(saved(scene())) as file:
+            yield file, "What is this?"
+        frame = np.array(scene())
+        yield frame, "What is this?"
+        frame[:] = 0
+        yield frame, "What is this?"
+
+    assert [v.label for v in FakeDetector().check_many(pairs())] == ["related", "related", "blank"]
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("encoder", lambda: Detector(None)),
+        ("encoder", lambda: Detector(b"fast")),
+        ("calibration", lambda: Detector(calibration=3)),
+        ("max_false_refusals", lambda: Detector(max_false_refusals="0.05")),
+        ("pairs", lambda: Detector().check_many(None)),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(name, call):
+    with pytest.raises(ArgumentTypeError, match=name):
+        call()
