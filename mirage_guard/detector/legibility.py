@@ -116,10 +116,11 @@ def illegibility(
 ) -> Illegibility:
     """`subject` is the part of the `prompt` that is about the image."""
     asks_to_read = mentions(subject, "reading")
+    may_be_soft = is_soft_by_nature and not asks_to_read
     if _is_unmistakable(frame, asks_to_read):
-        may_be_the_point = mentions(prompt, "quality")
-        return Illegibility.DOUBT if may_be_the_point else Illegibility.UNMISTAKABLE
-    if is_soft_by_nature and not asks_to_read:
+        is_excused = may_be_soft or mentions(prompt, "quality")
+        return Illegibility.DOUBT if is_excused else Illegibility.UNMISTAKABLE
+    if may_be_soft:
         return Illegibility.NONE
     return Illegibility.DOUBT if _is_doubtful(frame, asks_to_read) else Illegibility.NONE
 

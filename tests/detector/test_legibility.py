@@ -206,3 +206,11 @@ def test_what_is_soft_by_nature_is_doubted_only_if_there_is_something_to_read():
     assert illegibility(soft, "Is there a mass?", "")
     assert not illegibility(soft, "Is there a mass?", "", is_soft_by_nature=True)
     assert illegibility(soft, "What date is printed?", "", is_soft_by_nature=True)
+
+
+def test_a_smooth_scan_that_fits_its_question_is_left_to_the_probe():
+    smooth = measure_legibility(seen(NOTHING_TO_SEE["total blur"]))
+    assert illegibility(smooth, "Is there a mass?", "") is Illegibility.UNMISTAKABLE
+    assert (
+        illegibility(smooth, "Is there a mass?", "", is_soft_by_nature=True) is Illegibility.DOUBT
+    )
