@@ -85,6 +85,18 @@ def test_a_wrapped_question_is_judged_rather_than_its_context(detector, wrapper)
     assert "spaniel" not in subject.text
 
 
+@pytest.mark.parametrize(
+    ("prompt", "judged"),
+    [
+        (TOTAL.upper(), TOTAL),
+        ("Is it a CT?", "Is it a CT?"),
+        ("这是 CT 图像吗？", "这是 CT 图像吗？"),
+    ],
+)
+def test_a_sentence_in_capitals_is_judged_in_its_usual_case(detector, prompt, judged):
+    assert detector.scorer.subjects.find([Question.of(prompt)])[0].text == judged
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab字 ,.?\n\ud800", max_size=400))
 def test_every_passage_is_read_whole_and_can_be_tokenized(prompt):

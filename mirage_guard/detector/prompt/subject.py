@@ -182,10 +182,16 @@ def _passages(question: Question, fits: Fits) -> Iterator[str]:
         passages = list(split_passages(question.expect, fits))
         yield from passages or split_passages(f"an image of {question.expect}", fits)
         return
-    yield from split_passages(without_examples(question.text), fits)
+    yield from map(_sentence_case, split_passages(without_examples(question.text), fits))
     # Letters, numbers and yes or no say nothing; "pneumonia" may be the only hint of a subject.
     wordy = [option for option in question.options if _is_wordy(option)]
     yield from split_passages(", ".join(wordy), fits)
+
+
+def _sentence_case(passage: str) -> str:
+    """The second look reads case, and scores a sentence in capitals too low."""
+    is_in_capitals = passage.isupper() and 2 * sum(map(str.isupper, passage)) > len(passage)
+    return passage.capitalize() if is_in_capitals and " " in passage else passage
 
 
 def _is_wordy(option: str) -> bool:
