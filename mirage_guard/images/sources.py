@@ -174,7 +174,7 @@ def _bytes_of(source: Any) -> bytes:
         return _read_file(source)
     raise ArgumentTypeError(
         "An image must be a path, URL, bytes, binary file, PIL image, array or tensor, "
-        f"or a list of those, not {type(source).__name__}."
+        f"or one flat list of those, not {type(source).__name__}."
     )
 
 

@@ -39,6 +39,10 @@ _ANSWER = re.compile(
     _FLAGS,
 )
 _UNDER_HEADING = re.compile(rf"({_CUE}|{_TITLE}){_FIRST_LINE}{_MORE_LINES}", _FLAGS)
+# "Example 2: Find x." is a textbook's problem, and "An example bill: read it." a request.
+_BEFORE_REQUEST = re.compile(
+    rf"(?:(?<=\w )(?<!for ){_CUE}|{_EXAMPLE} ?\d[\d.]{{0,5}}{_COLON}) *+\w", _FLAGS
+)
 _QUOTED = re.compile(
     rf"(?:{_CUE}|\b(?:for example|for instance|e\.g\.)[,:]?)"
     r"(?:,?(?: or)? ?[\"“][^\"”\n]{1,400}+[\"”])++",
@@ -57,7 +61,9 @@ def without_examples(prompt: str) -> str:
     text = "".join([before, *turns])
     lower = text.lower()
     if any(stem in lower for stem in _CUE_STEMS):
-        text = _UNDER_HEADING.sub(r"\1\n\n", _QUOTED.sub("", text))
+        text = _QUOTED.sub("", text)
+        shorter, headings = _UNDER_HEADING.subn(r"\1\n\n", text)
+        text = text if headings == 1 and _BEFORE_REQUEST.search(text) else shorter
     text = f"{text}\n{request}"
     return text if any(map(str.isalpha, text)) else prompt
 
