@@ -34,12 +34,18 @@ def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]
         "lang": _text(row.get("lang")),
         "answer": str(row["answer"]) if "answer" in row else None,
         "id": _text(row.get("id")) or "",
+        "is_expect": word(row.get("judged_as")) == "expect",
     }
     if labelled:
         fields["label"] = label(row.get("label", ""), "label")
         fields["condition"] = word(_text(row.get("condition")) or "")
         fields["vote"] = _text(row.get("vote"))
     return fields
+
+
+def lacks_images(row: Cells) -> bool:
+    """Whether `record=` could not save one of the request's images."""
+    return _text(row.get("unsaved_images")) is not None
 
 
 def label(value: object, column: str) -> Label:

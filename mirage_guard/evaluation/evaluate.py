@@ -17,7 +17,7 @@ from mirage_guard.evaluation.records import Record, read_records
 from mirage_guard.evaluation.run import for_each_request
 from mirage_guard.evaluation.votes import CacheChoice, Voter, cache_for, live_voter, recorded
 from mirage_guard.gate.gate import Gate
-from mirage_guard.gate.request import Request
+from mirage_guard.gate.request import Request, judging
 from mirage_guard.gate.settings import Config
 from mirage_guard.policy import SelfAssessment
 from mirage_guard.verdict import Label
@@ -138,7 +138,8 @@ def evaluate(
         def judge(record: Record, request: Request) -> Outcome:
             request = replace(request, is_blank_final=not (voter or record.vote))
             endpoint = voter.endpoint if voter else recorded(record.vote)
-            local, verdict = flow.run(gate.judge(request, endpoint))
+            with judging(expect=request.question.expect):
+                local, verdict = flow.run(gate.judge(request, endpoint))
             if voter:  # The gate passes over a probe that fails.
                 voter.raise_if_down()
             gate.announce(verdict)

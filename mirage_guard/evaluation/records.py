@@ -50,6 +50,8 @@ class Record:
     lang: str | None = None
     id: str = ""
     line: int = 0
+    is_expect: bool = False
+    """`question` says what the image should be, as a guard's `expect` does."""
 
     def __post_init__(self) -> None:
         images = self.images if isinstance(self.images, list | tuple) else (self.images,)
@@ -62,6 +64,10 @@ class Record:
         object.__setattr__(self, "condition", self.condition or label.value)
         if self.vote is not None:
             object.__setattr__(self, "vote", cells.label(self.vote, "vote"))
+
+    @property
+    def judged(self) -> Question:
+        return Question.of(self.question, self.options, self.question if self.is_expect else None)
 
     @property
     def image_names(self) -> tuple[Hashable, ...]:
@@ -165,10 +171,12 @@ def four_conditions(samples: Sequence[Record], seed: int = 42) -> list[Record]:
 
 
 def _reviewed(rows: list[tuple[int, Cells]], source: str) -> list[tuple[int, Cells]]:
-    """A row that `record=` wrote counts once it has a label, if it had an image to judge."""
+    """A row that `record=` wrote counts once it has a label, if all its images were saved."""
     kept = [(n, r) for n, r in rows if "verdict" not in r or (r.get("label") and "images" in r)]
-    if not kept:
-        raise UsageError(f'No row of {source} has a "label" yet: related, unrelated or blank.')
+    if not (kept := [(n, row) for n, row in kept if not cells.lacks_images(row)]):
+        raise UsageError(
+            f'No row of {source} has its images and a "label" yet: related, unrelated or blank.'
+        )
     return [(n, {"question": ""} | row if "verdict" in row else row) for n, row in kept]
 
 

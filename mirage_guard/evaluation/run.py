@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from mirage_guard.detector.detector import Detector
-from mirage_guard.detector.question import Question
 from mirage_guard.detector.screening import Frame, Screen
 from mirage_guard.errors import LimitError
 from mirage_guard.evaluation.progress import Progress, quiet
@@ -41,7 +40,7 @@ def for_each_request[Result](
             record = records[index]
             try:
                 images = images or detector.read(record.images)
-                question = Question.of(record.question, record.options)
+                question = record.judged
                 if record.label is not Label.BLANK or any(i is not None for i in record.images):
                     detector.frames(images, question)
                 results[index] = run(record, Request(images, question))

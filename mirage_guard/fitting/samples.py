@@ -10,7 +10,6 @@ from mirage_guard.detector.features.paper import Evidence, gather_evidence
 from mirage_guard.detector.prompt.model import PromptModel
 from mirage_guard.detector.prompt.sentence_head import SentenceHead
 from mirage_guard.detector.prompt.subject import Subject, SubjectFinder
-from mirage_guard.detector.question import Question
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.base import PairStates, SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
@@ -50,9 +49,8 @@ class Sample:
         return min(self.image_hashes) % FOLDS
 
     def subject_under(self, head: SentenceHead) -> Subject:
-        return Subject.of(
-            self.subject.passages, self.subject.chosen, head.score(self.passages), False
-        )
+        own = self.subject
+        return Subject.of(own.passages, own.chosen, head.score(self.passages), own.declared)
 
 
 def encode(
@@ -72,8 +70,7 @@ def encode(
         progress("Encoding", done := done + len(same_image), len(records))
         if not frames:
             continue
-        questions = [Question.of(record.question, record.options) for record in same_image]
-        subjects = finder.find(questions)
+        subjects = finder.find([record.judged for record in same_image])
         asked = [pair for pair in zip(same_image, subjects, strict=True) if pair[1].text]
         pairs = [(frame, subject.text) for _, subject in asked for frame in frames]
         evidence = iter(gather_evidence(pairs, runner, prompt_model.routing, baseline))

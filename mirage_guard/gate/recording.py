@@ -3,14 +3,15 @@
 import hashlib
 import json
 import os
+import sys
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from mirage_guard.errors import UsageError
+from mirage_guard.errors import LimitError, UsageError
 from mirage_guard.gate.request import Request
-from mirage_guard.images import ImageFile, Picture, ProviderLimits, UnusableImage
+from mirage_guard.images import ImageFile, Loaded, Picture, ProviderLimits, UnusableImage
 from mirage_guard.images.limits import MAX_IMAGE_BYTES
 from mirage_guard.images.pdf import PDF
 from mirage_guard.images.video import VIDEO_TYPES
@@ -20,7 +21,10 @@ from mirage_guard.verdict import Verdict
 RECORDS_FILE = "records.jsonl"
 
 _WHOLE_FILES = ProviderLimits(
-    ProviderLimits().media_types | VIDEO_TYPES | {PDF}, max_request_bytes=MAX_IMAGE_BYTES
+    ProviderLimits().media_types | VIDEO_TYPES | {PDF},
+    max_bytes=MAX_IMAGE_BYTES,
+    max_side=sys.maxsize,
+    max_request_bytes=MAX_IMAGE_BYTES,
 )
 
 
@@ -36,22 +40,29 @@ def prepare_folder(name: str | os.PathLike[str]) -> Path:
 
 
 def save(folder: Path, request: Request, local: Assessment, verdict: Verdict) -> None:
-    names = []
-    for image in request.images:
-        with suppress(UnusableImage):
-            files = image.export(_WHOLE_FILES) if isinstance(image, Picture) else []
-            names += [_save_image(folder, file) for file in files]
+    prepare_folder(folder)  # It may have been moved away for review.
+    saved = [[_save_image(folder, file) for file in _files(image)] for image in request.images]
     question = request.question
     row = {
         "label": None,
         "question": question.expect or local.stand_in or question.text,
         "options": None if question.expect else list(question.options) or None,
-        "images": names,
+        "judged_as": "expect" if question.expect else None,
+        "images": [name for names in saved for name in names],
+        "unsaved_images": saved.count([]) or None,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "verdict": verdict.to_dict(),
     }
     line = json.dumps(row, ensure_ascii=False) + "\n"
     _append(folder / RECORDS_FILE, line.encode(errors="replace"))
+
+
+def _files(image: Loaded) -> list[ImageFile]:
+    """Empty if the image can't be read, or is too large to keep."""
+    with suppress(UnusableImage, LimitError):
+        if isinstance(image, Picture):
+            return image.export(_WHOLE_FILES)
+    return []
 
 
 def _save_image(folder: Path, file: ImageFile) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.features import pair_features
 from mirage_guard.detector.features.paper import Evidence, gather_evidence
-from mirage_guard.detector.question import Question
 from mirage_guard.detector.routing import ROUTING_PROMPTS
 from mirage_guard.detector.vectors import Array
 from mirage_guard.encoders.runner import Runner
@@ -38,7 +37,7 @@ def own_features(outcomes: Sequence[Outcome], detector: Detector, progress: Prog
     indexes = [p for p, o in enumerate(outcomes) if o.local.verdict.label is not Label.BLANK]
     records = [outcomes[index].record for index in indexes]
     evidence = _evidence(records, detector, scorer.runner, progress)
-    subjects = scorer.subjects.find([Question.of(r.question, r.options) for r in records])
+    subjects = scorer.subjects.find([record.judged for record in records])
     rows = [
         pair_features(found, subject, scorer.prompt_model, scorer.calibration.reference)
         for found, subject in zip(evidence, subjects, strict=True)

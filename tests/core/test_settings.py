@@ -145,6 +145,7 @@ def test_recorded_requests_can_be_labelled_and_evaluated(drawings, tmp_path):
 def test_a_failure_to_record_loses_no_answer(drawings, tmp_path, caplog):
     vlm = GuardedVLM(FakeVLM("12"), detector=FakeDetector(), record=tmp_path / "seen")
     shutil.rmtree(tmp_path / "seen")
+    (tmp_path / "seen").touch()
     assert vlm.ask(drawings["menu"], QUESTION) == "12"
     assert "Recording failed" in caplog.text
 
