@@ -76,7 +76,8 @@ def calibrate(
     detector = Detector(encoder, device=device)
     if isinstance(data, str | os.PathLike):
         data = read_records(data, split=split, add_blanks=False)
-    records = as_records(data, detector)
+    # Numbered now, so that an error names the right record once the blank ones are left out.
+    records = [replace(r, line=r.line or n) for n, r in enumerate(as_records(data, detector), 1)]
     disk = cache_for(cache)
     scorer = (with_disk_cache(detector, disk) if disk else detector).scorer
     samples = encode(

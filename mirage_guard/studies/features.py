@@ -16,7 +16,7 @@ from mirage_guard.evaluation.progress import Progress
 from mirage_guard.evaluation.records import Record
 from mirage_guard.evaluation.run import frames_by_image
 from mirage_guard.explain.render import encodable
-from mirage_guard.verdict import Label
+from mirage_guard.verdict import Label, Verdict
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Features:
 def own_features(outcomes: Sequence[Outcome], detector: Detector, progress: Progress) -> Features:
     """The paper's features and ours, from the detector's encoder."""
     scorer = detector.scorer
-    indexes = [p for p, o in enumerate(outcomes) if o.local.verdict.label is not Label.BLANK]
+    indexes = [p for p, o in enumerate(outcomes) if _has_content(o.local.verdict)]
     records = [outcomes[index].record for index in indexes]
     evidence = _evidence(records, detector, scorer.runner, progress)
     subjects = scorer.subjects.find([record.judged for record in records])
@@ -52,6 +52,13 @@ def paper_features(
     evidence = _evidence(records, detector, runner, progress)
     curves = np.array([found.curve for found in evidence])
     return Features(range(len(records)), [found.paper for found in evidence], curves)
+
+
+def _has_content(verdict: Verdict) -> bool:
+    """A long PDF passes unchecked even if every page that was seen is blank."""
+    return verdict.label is not Label.BLANK and any(
+        image.label is not Label.BLANK for image in verdict.images
+    )
 
 
 def _evidence(
