@@ -1,6 +1,7 @@
 """`calibrate`: fit the guard to your own data, encoder and backend."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from mirage_guard.detector.calibration_file import (
 from mirage_guard.detector.detector import Detector
 from mirage_guard.detector.scorer import Scorer
 from mirage_guard.detector.vectors import Array
-from mirage_guard.errors import CalibrationError, require
+from mirage_guard.errors import CalibrationError, UsageError, require
 from mirage_guard.evaluation.cache import with_disk_cache
 from mirage_guard.evaluation.evaluate import as_records
 from mirage_guard.evaluation.metrics import Outcome, auroc, measure
@@ -28,8 +29,9 @@ from mirage_guard.evaluation.votes import CacheChoice, cache_for, collect_votes
 from mirage_guard.fitting import held_out
 from mirage_guard.fitting.fit import Fit, FromScratch, adapt, is_fresh, read_out, scores_under
 from mirage_guard.fitting.prompt_trainer import PromptTrainer
-from mirage_guard.fitting.samples import FOLDS, Sample, encode
+from mirage_guard.fitting.samples import FOLDS, Sample, encode, informative, spans_folds
 from mirage_guard.fitting.thresholds import ENOUGH_VOTES, updated_quantiles, vote_weights
+from mirage_guard.providers.registry import adapter_for
 
 type Figures = dict[str, float | None]
 
@@ -73,34 +75,45 @@ def calibrate(
     for module in ("sklearn", "xgboost"):  # imported only when they fit, after the slow work
         require(module, "calibrate")
     path, progress = _writable(out), progress or quiet
+    if backend is not None:
+        adapter_for(backend)  # Raises now for what is no backend.
     detector = Detector(encoder, device=device)
     if isinstance(data, str | os.PathLike):
         data = read_records(data, split=split, add_blanks=False)
+    elif split is not None:
+        raise UsageError("Records have no split. Pass a file, or only the records to fit on.")
     # Numbered now, so that an error names the right record once the blank ones are left out.
     records = [replace(r, line=r.line or n) for n, r in enumerate(as_records(data, detector), 1)]
     disk = cache_for(cache)
     scorer = (with_disk_cache(detector, disk) if disk else detector).scorer
-    samples = encode(
+    encoded = encode(
         records, scorer.runner, scorer.prompt_model, progress, scorer.vlm, scorer.needs_baseline
     )
-    if not (good := sum(sample.related for sample in samples)):
+    samples = informative(encoded)
+    if not any(sample.related for sample in samples):
         raise CalibrationError("There is no related pair with a question and a non-blank image.")
+    if not spans_folds(samples, related=False):  # As when every row has the same prompt.
+        samples = [replace(sample, question_fold=sample.fold) for sample in samples]
+
+    # An empty `vote` cell tells nothing of the backend, unlike a reply with no readable class.
+    voted = samples if backend is not None else [s for s in samples if s.record.vote]
+    has_votes, good = bool(voted), sum(sample.related for sample in voted)
+    if min(good, len(voted) - good) < ENOUGH_VOTES:
+        voted = []  # Weights from too few pairs would be near zero, which turns the probe off.
+    elif backend is not None:
+        asked = [sample.record for sample in voted]
+        votes = collect_votes(asked, backend, model=model, cache=disk or False, progress=progress)
+        voted = [replace(s, record=record) for s, record in zip(voted, votes, strict=True)]
 
     base = scorer.calibration
     fit, method = _best_fit(samples, scorer, progress)
-    # Weights from too few pairs would be near zero, which turns the probe off.
-    can_weigh = min(good, len(samples) - good) >= ENOUGH_VOTES
-    if backend is not None and can_weigh:
-        asked = [sample.record for sample in samples]
-        voted = collect_votes(asked, backend, model=model, cache=disk or False, progress=progress)
-        samples = [replace(s, record=record) for s, record in zip(samples, voted, strict=True)]
-    has_votes = backend is not None or any(sample.record.vote for sample in samples)
-    weighs_votes = has_votes and can_weigh
+    if backend is not None and voted:
+        samples = voted
     fitted = replace(
         fit.calibration,
         encoder=scorer.runner.name,
         fingerprint=scorer.runner.encoder.fingerprint,
-        vote_weights=_trust(samples, weighs_votes, base),
+        vote_weights=_trust(voted, base),
     )
     write_calibration(fitted, path)
 
@@ -111,12 +124,13 @@ def calibrate(
         path,
         read_calibration(path).id,
         method,
-        held_out=_figures(
-            samples, fit.scores, _without_each_fold(samples, fit, base, weighs_votes)
-        ),
+        held_out=_figures(samples, fit.scores, _without_each_fold(samples, fit, base, voted)),
         shipped=_figures(samples, np.array(shipped_scores), [base] * FOLDS),
         vote_weights=fitted.vote_weights,
-        warnings=tuple(_warnings(samples, int((~fresh).sum()), has_votes, fitted)),
+        warnings=(
+            *_warnings(samples, len(encoded) - len(samples), int((~fresh).sum())),
+            *(_vote_warnings(voted, fitted) if has_votes else ()),
+        ),
     )
 
 
@@ -129,6 +143,10 @@ def _writable(out: str | os.PathLike[str]) -> Path:
         raise CalibrationError(
             f"{path} exists and is not a calibration. Delete it, or name another."
         )
+    try:
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise CalibrationError(f"Can't write {path}: {error.strerror}.") from error
     return path
 
 
@@ -139,7 +157,8 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     new = [sample for sample, is_new in zip(samples, fresh, strict=True) if is_new]
     good = sum(sample.related for sample in new)
     sure = sum(not sample.related and sample.record.condition != IN_DOMAIN for sample in new)
-    if min(good, sure) < _ENOUGH_FOR_A_NEW_FIT:
+    can_validate = spans_folds(samples, related=True) and spans_folds(samples, related=False)
+    if min(good, sure) < _ENOUGH_FOR_A_NEW_FIT or not can_validate:
         return adapted, "adapted"
 
     # The read-out is kept: it serves any encoder, and takes far more data to fit.
@@ -157,12 +176,12 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     return (refitted, "refitted") if wins else (adapted, "adapted")
 
 
-def _trust(samples: Sequence[Sample], weighs_votes: bool, base: Calibration) -> dict[str, float]:
-    return vote_weights([s.record for s in samples]) if weighs_votes else base.vote_weights
+def _trust(voted: Sequence[Sample], base: Calibration) -> dict[str, float]:
+    return vote_weights([sample.record for sample in voted]) if voted else base.vote_weights
 
 
 def _without_each_fold(
-    samples: Sequence[Sample], fit: Fit, base: Calibration, weighs_votes: bool
+    samples: Sequence[Sample], fit: Fit, base: Calibration, voted: Sequence[Sample]
 ) -> list[Calibration]:
     """Thresholds and vote weights for each fold, fitted without that fold."""
     related = np.array([sample.related for sample in samples])
@@ -176,9 +195,7 @@ def _without_each_fold(
                 (prior.second_look or prior).related_scores,
                 fit.scores[related & (folds != fold)],
             ),
-            vote_weights=_trust(
-                [s for s in samples if s.question_fold != fold], weighs_votes, base
-            ),
+            vote_weights=_trust([s for s in voted if s.question_fold != fold], base),
         )
         for fold in range(FOLDS)
     ]
@@ -199,15 +216,18 @@ def _figures(samples: Sequence[Sample], scores: Array, by_fold: Sequence[Calibra
     return {name: (figure.value if (figure := measured[name]) else None) for name in _FIGURES}
 
 
-def _warnings(
-    samples: Sequence[Sample], stale: int, has_votes: bool, fitted: Calibration
-) -> Iterable[str]:
+def _warnings(samples: Sequence[Sample], left_out: int, stale: int) -> Iterable[str]:
     good = sum(sample.related for sample in samples)
     unrelated = [sample.record for sample in samples if not sample.related]
     if good < _ENOUGH_FOR_THRESHOLDS:
         yield (
             f"The data is thin: it has {good} of the {_ENOUGH_FOR_THRESHOLDS} related pairs "
             "needed. The thresholds stay near the shipped ones, and the figures are rough."
+        )
+    if left_out:
+        yield (
+            f"{left_out} records are left out of the fit and its figures: repeats, and general "
+            "prompts past the number of other related pairs."
         )
     if stale:
         yield (
@@ -219,10 +239,13 @@ def _warnings(
             "The only mismatches are images swapped within one domain, which often do suit the "
             "question. That overstates missed mismatches, and understates a backend."
         )
-    if has_votes and min(good, len(unrelated)) < ENOUGH_VOTES:
+
+
+def _vote_warnings(voted: Sequence[Sample], fitted: Calibration) -> Iterable[str]:
+    if not voted:
         yield (
             f"The votes were not weighed: that takes {ENOUGH_VOTES} related and {ENOUGH_VOTES} "
-            "unrelated pairs. They count as they do without a calibration."
+            "unrelated pairs with a vote. They count as they do without a calibration."
         )
-    if has_votes and max(map(abs, fitted.vote_weights.values())) < 0.3:
+    if max(map(abs, fitted.vote_weights.values())) < 0.3:
         yield "The votes tell nothing on this data, so they get next to no weight."

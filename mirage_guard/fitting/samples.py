@@ -1,7 +1,7 @@
 """Records as the fit needs them: encoded once, weighted, and assigned to folds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from mirage_guard.encoders.base import PairStates, SentenceEmbeddings
 from mirage_guard.encoders.runner import Runner
 from mirage_guard.encoders.vlm_runner import VlmRunner
 from mirage_guard.evaluation.progress import Progress
-from mirage_guard.evaluation.records import IN_DOMAIN, Record
+from mirage_guard.evaluation.records import IN_DOMAIN, OUT_OF_DOMAIN, Record
 from mirage_guard.evaluation.run import frames_by_image
 from mirage_guard.verdict import Label
 
@@ -95,6 +95,26 @@ def encode(
         replace(s, question_fold=s.fold if s.related else asked_in.get(s.record.question, s.fold))
         for s in samples
     ]
+
+
+def informative(samples: Sequence[Sample]) -> list[Sample]:
+    """Without repeated rows, and with no more general prompts than other good pairs.
+
+    A general prompt always passes. Many would leave the other pairs to bear all the refusals.
+    """
+    distinct: dict[Hashable, Sample] = {}
+    for index, s in enumerate(samples):
+        is_swap = s.record.condition in (IN_DOMAIN, OUT_OF_DOMAIN)  # Those may repeat by chance.
+        distinct.setdefault(index if is_swap else (*s.image_hashes, s.subject.text, s.related), s)
+    general = [key for key, s in distinct.items() if s.related and s.subject.is_general]
+    others = sum(sample.related for sample in distinct.values()) - len(general)
+    surplus = set(general[max(others, 1) :])
+    return [sample for key, sample in distinct.items() if key not in surplus]
+
+
+def spans_folds(samples: Sequence[Sample], *, related: bool) -> bool:
+    """Whether some samples with that label are left to fit on, whichever fold is held out."""
+    return len({sample.question_fold for sample in samples if sample.related is related}) > 1
 
 
 def balanced_weights(samples: Sequence[Sample]) -> Array:

@@ -1,4 +1,6 @@
 import json
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from mirage_guard import Detector, Label
 from mirage_guard.detector import calibration_file
-from mirage_guard.errors import CalibrationError
+from mirage_guard.errors import ArgumentTypeError, CalibrationError, UsageError
 from mirage_guard.evaluation import Record, calibrate, evaluate, four_conditions
 from mirage_guard.fitting import boosting, prompt_trainer
 from mirage_guard.fitting import calibrate as calibrating
@@ -73,6 +75,73 @@ def test_too_few_mismatches_leave_the_probe_as_it_was(detector, samples, cache, 
     assert (rule.vote_weights, rule.is_measured) == (detector.scorer.rule.vote_weights, False)
     assert any("not weighed" in warning for warning in report.warnings)
     assert not backend.calls
+
+
+def test_a_repeated_pair_counts_once(samples, cache, tmp_path):
+    once, often = (
+        calibrate(samples[:2] * count, tmp_path / "mine", encoder="fast", cache=cache)
+        for count in (1, 60)
+    )
+    assert often.calibration_id == once.calibration_id
+    assert "it has 2 of the 100" in often.warnings[0]
+    assert "118 records are left out" in often.warnings[1]
+
+
+def test_general_prompts_do_not_push_the_refusals_onto_other_questions(
+    detector, samples, cache, tmp_path
+):
+    general = [replace(sample, question="Describe this image.") for sample in samples]
+    report = calibrate(general, tmp_path / "mine", encoder="fast", cache=cache)
+    release = Detector(calibration=report.path).scorer.rule.release
+    assert release == pytest.approx(detector.scorer.rule.release, abs=0.05)
+
+
+def test_empty_vote_cells_do_not_weigh_on_the_backend(detector, samples, cache, tmp_path):
+    def weights(good, bad):
+        records = [replace(s, vote="related" if n < good else None) for n, s in enumerate(samples)]
+        records += [
+            Record(s.images, f"Is rib {n % 2} broken?", None, "unrelated", vote="unrelated")
+            for n, s in enumerate(samples[:bad])
+        ]
+        return calibrate(records, tmp_path / "mine", encoder="fast", cache=cache).vote_weights
+
+    assert weights(1, 30) == detector.scorer.calibration.vote_weights
+    found = weights(30, 30)
+    assert found["related"] == -found["unrelated"] > 3
+
+
+@pytest.mark.parametrize(("images", "is_tried"), [(24, True), (1, False)])
+def test_a_refit_is_tried_only_with_both_labels_outside_each_fold(
+    samples, cache, tmp_path, monkeypatch, images, is_tried
+):
+    def check_folds(encoded, *args, **kwargs):
+        for fold in range(8):
+            assert {s.related for s in encoded if s.question_fold != fold} == {True, False}
+        raise StopIteration
+
+    monkeypatch.setattr(calibrating, "_ENOUGH_FOR_A_NEW_FIT", 5)
+    monkeypatch.setattr(calibrating, "PromptTrainer", lambda *args: None)
+    monkeypatch.setattr(calibrating, "FromScratch", check_folds)
+    # One prompt for many images, or many prompts for one.
+    records = [
+        Record(s.images, f"Is item {n // images} on this receipt?", None, list(Label)[n % 2])
+        for n, s in enumerate((samples[::2][:images] * 24)[:24])
+    ]
+    with pytest.raises(StopIteration) if is_tried else nullcontext():
+        calibrate(records, tmp_path / "mine", encoder="fast", cache=cache)
+
+
+def test_bad_arguments_fail_before_any_work(tmp_path, monkeypatch):
+    def read_only(dir):
+        raise PermissionError(13, "Permission denied")
+
+    with pytest.raises(ArgumentTypeError, match="not str"):
+        calibrate("absent.csv", tmp_path / "mine", backend="openai")
+    with pytest.raises(UsageError, match="no split"):
+        calibrate([Record("absent.png", "Total?")], tmp_path / "mine", split="train")
+    monkeypatch.setattr("tempfile.TemporaryFile", read_only)
+    with pytest.raises(CalibrationError, match="Permission denied"):
+        calibrate("absent.csv", tmp_path / "mine")
 
 
 def test_votes_are_weighed_by_how_well_they_tell_the_labels_apart():
