@@ -31,7 +31,7 @@ class DiskCache:
     """Keys are stored as hashes: the file holds no question and no pixels."""
 
     def __init__(self, folder: str | Path | None = None) -> None:
-        self.path = Path(folder or user_cache_path("mirage_guard")) / "cache.sqlite"
+        self.path = Path(folder or user_cache_path("mirage_guard")).expanduser() / "cache.sqlite"
 
     def fill[Source](
         self,

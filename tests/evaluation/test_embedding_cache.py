@@ -61,3 +61,8 @@ def test_a_failed_write_names_the_cache(tmp_path):
 
     with pytest.raises(UsageError, match=r"cache\.sqlite can't be used"):
         cache.fill("space", {"key": 1}, compute_as_the_file_is_damaged)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert DiskCache("~/mine").path.parent == tmp_path / "mine"
