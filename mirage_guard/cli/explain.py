@@ -7,7 +7,6 @@ import typer
 
 from mirage_guard.cli import options as opt
 from mirage_guard.cli.output import REFUSED, RELEASED, say, summary, warn
-from mirage_guard.errors import UsageError
 from mirage_guard.explain import explanation
 
 
@@ -26,9 +25,7 @@ def explain(
     Exits as check does: 0 if released, 1 for a refusal and 2 for an error.
     """
     images, question = opt.images_and_question(arguments, expect)
-    file = explanation.output_file(out)
-    if file.resolve() in (Path(image).expanduser().resolve() for image in images):
-        raise UsageError("--out names one of the images, which would be overwritten.")
+    file = explanation.output_file(out, images)
     detector = opt.detector_from(encoder, calibration, device, max_false_refusals)
     why = explanation.explain(images, question, options=choices, expect=expect, detector=detector)
     why.save(file)

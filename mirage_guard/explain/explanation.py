@@ -13,6 +13,7 @@ from mirage_guard.explain.findings import Findings, investigate
 from mirage_guard.explain.sheet import draw_sheet
 from mirage_guard.gate.settings import Config
 from mirage_guard.images import ImageInput
+from mirage_guard.images.sources import as_sources
 from mirage_guard.verdict import Verdict
 
 _CONTEXT = 400
@@ -22,8 +23,8 @@ _CONTEXT = 400
 class Explanation:
     """Shows itself in a notebook. Unlike a verdict, it holds the image and the question."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(self, findings: Findings, sources: Sequence[str] = ()) -> None:
+        self._findings, self._sources = findings, sources
 
     @property
     def verdict(self) -> Verdict:
@@ -31,7 +32,7 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained `.html` or `.png` file."""
-        file = output_file(path)
+        file = output_file(path, self._sources)
         is_png = file.suffix.lower() == ".png"
         content = draw_sheet(self._findings) if is_png else _page(self._findings).encode()
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -56,13 +57,19 @@ def explain(
     """The verdict that `Detector.check` gives, with the evidence for it."""
     render.require_extra()
     asked = Question.of(question, options, expect)
-    return Explanation(investigate(Config(detector=detector).detector, image, asked))
+    findings = investigate(Config(detector=detector).detector, image, asked)
+    paths = [os.fsdecode(s) for s in as_sources(image) if isinstance(s, str | os.PathLike)]
+    return Explanation(findings, paths)
 
 
-def output_file(path: str | os.PathLike[str]) -> Path:
+def output_file(path: str | os.PathLike[str], sources: Sequence[str]) -> Path:
     file = Path(path).expanduser()
     if file.suffix.lower() not in (".html", ".htm", ".png"):
         raise UsageError("An explanation is saved as .html or .png.")
+    # os.path, which unlike pathlib takes any string, such as a data URL.
+    images = filter(os.path.isfile, map(os.path.expanduser, sources))
+    if file.exists() and any(map(file.samefile, images)):
+        raise UsageError(f"{file} is one of the images, which would be overwritten.")
     return file
 
 

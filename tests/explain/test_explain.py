@@ -169,3 +169,13 @@ def test_the_command_exits_as_check_does_and_keeps_the_image(
         main(["explain", "black.png", QUESTION, "--out", out])
     assert (caught.value.code, len(list(tmp_path.iterdir()))) == (status, files)
     assert Image.open("black.png").size == blank_image().size
+
+
+def test_the_image_is_never_saved_over(drawings, tmp_path):
+    drawings["receipt"].save(image := tmp_path / "a.png")
+    (tmp_path / "link.png").hardlink_to(image)
+    before, why = image.read_bytes(), explain(image, "Total?", detector=FakeDetector())
+    for name in ("a.png", "link.png"):
+        with pytest.raises(UsageError, match="overwritten"):
+            why.save(tmp_path / name)
+    assert image.read_bytes() == before
