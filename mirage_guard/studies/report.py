@@ -2,13 +2,14 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mirage_guard.detector.detector import Detector
-from mirage_guard.errors import ArgumentTypeError, require
+from mirage_guard.errors import ArgumentTypeError, UsageError, require
 from mirage_guard.evaluation.cache import DiskCache, with_disk_cache
 from mirage_guard.evaluation.evaluate import Evaluation, evaluate
 from mirage_guard.evaluation.progress import Progress, quiet
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from mirage_guard.studies.catalogue import Study
 
 RECORDED = "the recorded votes"
+
+_MARKS = {"report.html": b"mirage_guard report", "report.json": b'"calibration_id"'}
+"""What each file holds if it is an earlier report, which may be replaced."""
 
 
 @dataclass(frozen=True)
@@ -60,19 +64,27 @@ def write_report(
     render.require_extra()
     for module in ("scipy", "sklearn", "xgboost"):
         require(module, "report")
+    from mirage_guard.encoders.loading import load_runner  # imports torch
     from mirage_guard.studies.catalogue import choose  # imports those three
+    from mirage_guard.studies.replies import TextScorers
 
     if not all(isinstance(other, Backend) for other in (*compare, *filter(None, [judge]))):
         raise ArgumentTypeError("compare and judge take Backend(client, model).")
     backends = _named([Backend(backend, model), *compare] if backend is not None else compare)
     encoders = [encoders] if isinstance(encoders, str) else encoders
     chosen = choose(studies, has_backend=bool(backends), has_encoders=bool(encoders))
-    if any(study.is_live for study in chosen.values()):
-        for asked in filter(None, (*backends.values(), judge)):
-            adapter_for(asked.client).check_sync()
+    for asked in filter(None, (*backends.values(), judge)):
+        adapter = adapter_for(asked.client)
+        if any(study.is_live for study in chosen.values()):
+            adapter.check_sync()
     out, disk, progress = Path(folder).expanduser(), cache_for(cache), progress or quiet
     detector = Config(detector=detector).detector
-    out.mkdir(parents=True, exist_ok=True)
+    _prepare_folder(out)
+    # These are needed last, and one that can't be loaded must not cost the whole run.
+    for name in encoders:
+        load_runner(name, detector.device)
+    if "answers" in chosen:
+        TextScorers(detector.device)
 
     shared: dict[str, Any] = {"cache": disk or False, "progress": progress}
     result = evaluate(
@@ -101,6 +113,20 @@ def write_report(
         progress=progress,
     )
     return _write(study_data, chosen, out)
+
+
+def _prepare_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        for name, mark in _MARKS.items():
+            if (file := folder / name).exists():
+                with file.open("r+b") as earlier:  # Fails if it is read-only.
+                    content = earlier.read()
+                if content and mark not in content:
+                    raise UsageError(f"{file} is some other file. Move it, or name another folder.")
+    except OSError as error:
+        raise UsageError(f"Can't write a report into {folder}: {error.strerror}.") from error
 
 
 def _write(data: StudyData, studies: dict[str, Study], folder: Path) -> Report:

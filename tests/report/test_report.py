@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mirage_guard.cli import main
-from mirage_guard.errors import ArgumentTypeError, UsageError
+from mirage_guard.errors import ArgumentTypeError, EncoderError, UsageError
 from mirage_guard.evaluation import Record
 from mirage_guard.evaluation.report import Backend, write_report
 from mirage_guard.studies.catalogue import ALWAYS
@@ -96,6 +96,24 @@ def test_a_bad_request_fails_before_any_work(arguments, error, message, tmp_path
     with pytest.raises(error, match=message):
         write_report("absent.jsonl", tmp_path / "new", **arguments)
     assert not (tmp_path / "new").exists()
+
+
+def test_an_encoder_that_cannot_be_loaded_fails_before_any_work(tmp_path):
+    with pytest.raises(EncoderError):
+        write_report("absent.jsonl", tmp_path, encoders=[str(tmp_path)])
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.json"])
+def test_only_a_report_is_replaced(name, detector, tmp_path):
+    blank = [Record(blank_image(), "Total?", label="blank")]
+    for _ in range(2):
+        write_report(blank, tmp_path, detector=detector, cache=False)
+    (tmp_path / name).write_text("precious")
+    with pytest.raises(UsageError, match="some other file"):
+        write_report("absent.jsonl", tmp_path)
+    with pytest.raises(UsageError, match="Can't write a report"):
+        write_report("absent.jsonl", tmp_path / name)
+    assert (tmp_path / name).read_text() == "precious"
 
 
 def test_the_command_writes_a_report(detector, drawings, tmp_path, monkeypatch, capsys):
