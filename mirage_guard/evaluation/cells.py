@@ -43,9 +43,13 @@ def record_fields(row: Cells, folder: Path, *, labelled: bool) -> dict[str, Any]
     return fields
 
 
-def lacks_images(row: Cells) -> bool:
-    """Whether `record=` could not save one of the request's images."""
-    return _text(row.get("unsaved_images")) is not None
+def reviewed(row: Cells) -> Cells | None:
+    """A row that `record=` wrote counts once it has a label, if all its images were saved."""
+    if _text(row.get("unsaved_images")) is not None:
+        return None
+    if not row.keys() & {"verdict", "verdict.reason"}:  # A spreadsheet may flatten the verdict.
+        return row
+    return {"question": ""} | row if row.get("label") and "images" in row else None
 
 
 def label(value: object, column: str) -> Label:

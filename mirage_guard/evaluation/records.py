@@ -171,13 +171,9 @@ def four_conditions(samples: Sequence[Record], seed: int = 42) -> list[Record]:
 
 
 def _reviewed(rows: list[tuple[int, Cells]], source: str) -> list[tuple[int, Cells]]:
-    """A row that `record=` wrote counts once it has a label, if all its images were saved."""
-    kept = [(n, r) for n, r in rows if "verdict" not in r or (r.get("label") and "images" in r)]
-    if not (kept := [(n, row) for n, row in kept if not cells.lacks_images(row)]):
-        raise UsageError(
-            f'No row of {source} has its images and a "label" yet: related, unrelated or blank.'
-        )
-    return [(n, {"question": ""} | row if "verdict" in row else row) for n, row in kept]
+    if kept := [(line, own) for line, row in rows if (own := cells.reviewed(row)) is not None]:
+        return kept
+    raise UsageError(f'No row of {source} has images and a "label": related, unrelated or blank.')
 
 
 def _reject_misnamed_labels(rows: list[tuple[int, Cells]], source: str) -> None:

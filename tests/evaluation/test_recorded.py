@@ -54,3 +54,13 @@ def test_recording_goes_on_after_the_folder_is_moved_away(tmp_path):
     (tmp_path / "seen").rename(tmp_path / "last week")
     vlm.ask(card("red"), "Second?")
     assert read_records(labelled(tmp_path / "seen"))[0].question == "Second?"
+
+
+def test_a_sheet_with_the_verdict_spread_over_columns(tmp_path):
+    card("red").save(tmp_path / "a.png")
+    (tmp_path / "a.csv").write_text(
+        "label,question,images,verdict.label,verdict.reason\n"
+        ",Not reviewed?,a.png,related,local_match\n"
+        "unrelated,,a.png,related,general_prompt\n"
+    )
+    assert [(r.question, r.label) for r in read_records(tmp_path / "a.csv")] == [("", "unrelated")]
