@@ -57,8 +57,12 @@ def _check_file(detector: Detector, path: Path, expect: str | None, as_json: boo
         for done, row in enumerate(rows):
             progress("Checking", done, len(rows))
             try:
+                expected = expect or row.judged.expect
                 verdict = detector.check(
-                    row.images, row.question, options=row.options, expect=expect
+                    row.images,
+                    row.question,
+                    options=row.options,
+                    expect=expected,
                 )
                 problem = verdict.explanation if verdict.reason in _NO_IMAGE else None
             except LimitError as error:

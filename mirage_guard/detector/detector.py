@@ -258,7 +258,7 @@ def _parse_pair(pair: Pair) -> tuple[ImageInput, Question]:
 def _path(name: str, value: str | os.PathLike[str]) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ArgumentTypeError(f"{name} must be a str or a path, not {type(value).__name__}.")
-    return os.fspath(value)
+    return os.path.expanduser(value)  # noqa: PTH111
 
 
 def _intent_folder(encoder: str) -> Path | None:

@@ -11,7 +11,7 @@ from mirage_guard import REFUSAL
 from mirage_guard.cli.backends import client_for
 from mirage_guard.encoders import presets
 from mirage_guard.fitting.calibrate import CalibrationReport
-from tests.evaluation.toy import row, write, write_samples
+from tests.evaluation.toy import ColourDetector, row, write, write_samples
 
 pytestmark = pytest.mark.usefixtures("toy_detector")
 
@@ -69,6 +69,20 @@ def test_with_expect_a_file_needs_no_questions(cli, folder, text):
     run = cli("check", "a.txt", "--expect", "a card", "--json")
     assert [image["index"] for image in json.loads(run.out)["images"]] == [0]
     assert '"question"' in cli("check", "a.txt").err
+
+
+def test_a_recorded_expect_is_checked_as_one(cli, folder, monkeypatch):
+    expected, check = [], ColourDetector.check
+
+    def spy(self, *pair, **settings):
+        expected.append(settings["expect"])
+        return check(self, *pair, **settings)
+
+    monkeypatch.setattr(ColourDetector, "check", spy)
+    rows = "image,question,judged_as\nimg/red.png,a card,expect\nimg/red.png,Is it red?,\n"
+    (folder / "a.csv").write_text(rows)
+    cli("check", "a.csv")
+    assert expected == ["a card", None]
 
 
 def test_version(cli):

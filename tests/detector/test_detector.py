@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -228,3 +229,9 @@ def test_a_batch_reads_each_pair_before_its_generator_moves_on(monkeypatch):
 def test_an_argument_of_the_wrong_type_is_named(name, call):
     with pytest.raises(ArgumentTypeError, match=name):
         call()
+
+
+def test_a_path_may_start_at_the_home_folder():
+    detector = Detector("~/encoder", calibration="~/mine.safetensors")
+    assert Path(detector.encoder) == Path.home() / "encoder"
+    assert Path(detector.calibration) == Path.home() / "mine.safetensors"
