@@ -27,6 +27,10 @@ TEMPLATES = [
     "Example 1: A dog on a beach.\nExample 2: A plate of pasta.\n@",
     "@ For example: a dog on a beach.",
     "Example:\nA dog on a beach.\n@",
+    "Examples:\n- A dog on a beach.\n- A plate of pasta.\nTask: @",
+    'Example output: {"tag": "dog"}\nInstruction: @\nOutput:',
+    "Example:\nTask: Name the dog.\nResult: Pug\nTask: @",
+    "Q: Is the dog wet?\nA: yes\nQ: Is it pasta?\nA: no\nNow: @",
     "@\n\nBeispiele:\n- Ein dog am Strand.",
 ]
 
@@ -46,6 +50,7 @@ def test_the_examples_go_and_the_request_stays(template, request_):
         "Q: What is the total?\nQ: What is the date?",
         "Question: What breed is the dog?\nAnswer: Pug\nIs that answer right?",
         "Q1: Which is it?\nA: dog\nB: cat\nQ2: Where is it?\nA: beach\nB: park",
+        "Q1: Which is it? A: dog B: cat\nQ2: Where is it? A: beach B: park\nAnswer each.",
         "Look at this example: which bone is broken?",
         "Example 2: Find the area of the triangle.\nShow your work.",
         "Solve example 3: find the area of the shaded circle.",

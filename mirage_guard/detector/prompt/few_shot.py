@@ -19,11 +19,19 @@ _QUESTION_LABEL = (
     rf" ?\d{{0,2}}\**+{_COLON}"
 )
 _ANSWER_LABEL = (
-    r"(?:a(?!:.{0,200}+\n[ \t]*+b:)"  # "A:" before "B:" is an option.
+    r"(?:a(?!:.{0,200}(?: |\n[ \t]*+)b:)"  # "A:" before "B:" is an option.
     r"|answer|assistant|ai|output|response|antwort|réponse|respuesta|resposta|risposta|ответ"
     rf"|答案?|回答) ?\d{{0,2}}\**+{_COLON}"
 )
-_UNANSWERED = rf"{_QUESTION_LABEL}.*+(?!\n\W{{0,40}}{_ANSWER_LABEL})"
+_TASK_LABEL = (
+    r"(?:task|instructions?|request|now|tarea|tarefa|tâche|compito|aufgabe|задача|задание"
+    rf"|任务|タスク){_COLON}"
+)
+# A question or task with no answer under it is the request, and ends the examples.
+_UNANSWERED = (
+    rf"{_QUESTION_LABEL}.*+(?!\n\W{{0,40}}{_ANSWER_LABEL})"
+    rf"|{_TASK_LABEL}.*+(?!\n\W{{0,40}}\w{{1,20}}[:：]\s*+\S)"
+)
 # An example goes on over fenced blocks, list items, quotes, JSON, and lines like "Caption: ...".
 _MARKED_LINE = r"\n\s{0,80}+(?:```[^`]{0,4000}+```|(?:[-*•>] |\d{1,2}[.)] |[\"“「{}\]]|\[\W).*)"
 _LABELLED_LINE = rf"\n[ \t]{{0,40}}+(?!{_UNANSWERED})\w{{1,20}}[:：].*"
@@ -39,7 +47,7 @@ _ANSWER = re.compile(
     _FLAGS,
 )
 _UNDER_HEADING = re.compile(rf"({_CUE}|{_TITLE}){_FIRST_LINE}{_MORE_LINES}", _FLAGS)
-# "Example 2: Find x." is a textbook's problem, and "An example bill: read it." a request.
+# A lone heading may introduce the request: "Example 2: Find x.", "An example bill: read it."
 _BEFORE_REQUEST = re.compile(
     rf"(?:(?<=\w )(?<!for ){_CUE}|{_EXAMPLE} ?\d[\d.]{{0,5}}{_COLON}) *+\w", _FLAGS
 )
