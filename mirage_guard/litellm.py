@@ -112,8 +112,8 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
     async def async_post_call_response_headers_hook(
         self, data: Json, user_api_key_dict: Any, response: Any, **_: Any
     ) -> dict[str, str] | None:
-        verdict = as_text(_metadata(data).get(carrier.HEADER))
-        return {carrier.HEADER: verdict} if verdict else None
+        verdict = _metadata(data).get(carrier.HEADER)
+        return {carrier.HEADER: str(verdict)} if isinstance(verdict, _OurHeader) else None
 
     async def _check(self, data: Json, call_type: str) -> Json:
         if call_type not in _ROUTES:
@@ -141,7 +141,7 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
             end_time=time.time(),
             duration=time.time() - started,
         )
-        _metadata(data).update(carrier.header(verdict))
+        _metadata(data)[carrier.HEADER] = _OurHeader(carrier.header(verdict)[carrier.HEADER])
         if not is_refused:
             return
         refusal = self.interceptor.config.refusal_text(verdict)
@@ -161,6 +161,10 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
             blocked_content=is_verdict,
         )
         return error
+
+
+class _OurHeader(str):
+    """Callers can write to a request's metadata too, but only plain strings."""
 
 
 class _Call(Outgoing):

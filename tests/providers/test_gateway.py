@@ -225,5 +225,12 @@ def test_a_bad_setting_stops_the_proxy(tmp_path, setting, error):
     assert run.returncode and error.encode() in run.stdout + run.stderr
 
 
+def test_a_callers_metadata_never_comes_back_as_the_verdict(provider, gateway):
+    embeddings = make_client("openai", gateway).embeddings.with_raw_response  # Never judged.
+    body = {"metadata": {"x-mirage-guard": "the caller's"}}
+    raw = embeddings.create(model="openai", input="Hello", extra_body=body)
+    assert "x-mirage-guard" not in raw.headers
+
+
 def test_an_image_model_under_another_name_is_not_judged(provider, gateway):
     assert ask(gateway, GEMINI, GEMINI.user(BLANK, "Draw a cat"), model="painter")[0] != REFUSAL
