@@ -86,8 +86,7 @@ class Adapter(ABC):
             call = Call(
                 probe.files, probe.prompt, probe.model or model, True, self.probe_args(args)
             )
-            reply: Reply = yield from flow.remote(complete, call)
-            return reply
+            return checked_reply((yield from flow.remote(complete, call)))
 
         return Endpoint(object_id(self), model, send, self.needs_controls)
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from mirage_guard.answer import checked_reply
 from mirage_guard.detector.question import Question
 from mirage_guard.errors import require
 from mirage_guard.evaluation.metrics import proportion
@@ -152,7 +153,8 @@ def _ask(data: StudyData, backend: Backend, prompts: _Prompts, step: str) -> lis
     namespace = f"reply {identify(adapter, backend.model, cast(Any, asyncio.run))}"
 
     def complete(calls: list[Call]) -> list[bytes]:
-        return [adapter.complete(call).text.strip().encode(errors="replace") for call in calls]
+        texts = (checked_reply(adapter.complete(call)).text for call in calls)
+        return [text.strip().encode(errors="replace") for text in texts]
 
     replies: list[str] = []
     for images, prompt in prompts:

@@ -7,6 +7,7 @@ import pytest
 
 from mirage_guard import REFUSAL, Adapter, GuardedVLM, Reply
 from mirage_guard.errors import ArgumentTypeError
+from mirage_guard.evaluation import Record, evaluate
 from mirage_guard.testing import FakeDetector, FakeVLM
 from mirage_guard.verdict import Usage
 from tests.core.test_vlm import aask, ask, astream, stream
@@ -29,6 +30,12 @@ class Backend(Adapter):
 def test_one_that_returns_no_reply_is_an_error(way, reply):
     with pytest.raises(ArgumentTypeError, match="must return a Reply"):
         way(GuardedVLM(Backend(reply), detector=FakeDetector()), INVOICE, QUESTION)
+
+
+def test_it_is_the_same_error_in_an_evaluation():
+    settings = {"detector": FakeDetector(unsure=True), "backend": Backend("42"), "cache": False}
+    with pytest.raises(ArgumentTypeError, match="must return a Reply"):
+        evaluate([Record(INVOICE, QUESTION)], **settings)
 
 
 def test_what_is_learnt_of_a_dataclass_is_kept():
