@@ -42,14 +42,9 @@ def swaps(samples: list[Record], rng: random.Random) -> list[Record]:
         family = next(family for family in _FAMILIES if sample.domain in family)
         far = candidates(sample, sorted(domains.keys() - family))
         records += [mismatch(sample, shown, OUT_OF_DOMAIN) for shown in far[:1]]
-        near = [s for s in candidates(sample, [sample.domain]) if words.rule_out(sample, s)]
+        near = words.ruled_out(sample, candidates(sample, [sample.domain]))
         records += [mismatch(sample, shown, IN_DOMAIN) for shown in near[:1]]
-        hard = [
-            s
-            for s in candidates(sample, sorted(family & domains.keys()))
-            if words.rule_out(sample, s)
-        ]
-        if hard:
+        if hard := words.ruled_out(sample, candidates(sample, sorted(family & domains.keys()))):
             records.append(mismatch(sample, max(hard, key=lambda s: words.shared(sample, s)), HARD))
     # Pathology's questions were made from captions, and few can be told from another slide's.
     return [r for r in records if r.domain != "pathvqa" or shown_domain(r) != "pathvqa"]
@@ -59,8 +54,7 @@ def swaps_within_domain(samples: list[Record], condition: str, rng: random.Rando
     """Up to one negative a sample."""
     words, domains, records = _Words(samples), by_domain(samples), []
     for sample in samples:
-        drawn = rng.choices(domains[sample.domain], k=_CANDIDATES)
-        near = [shown for shown in drawn if words.rule_out(sample, shown)]
+        near = words.ruled_out(sample, rng.choices(domains[sample.domain], k=_CANDIDATES))
         records += [mismatch(sample, shown, condition) for shown in near[:1]]
     return records
 
@@ -78,13 +72,17 @@ class _Words:
             counts = Counter(word for image in images for word in self._of_image[image])
             self._common[domain] = {w for w, n in counts.items() if n >= _RARE_SHARE * len(images)}
 
-    def rule_out(self, sample: Record, shown: Record) -> bool:
-        """Whether the question has several rare words that are not known of the image.
+    def ruled_out(self, sample: Record, candidates: list[Record]) -> list[Record]:
+        """The candidates whose image is not known by several of the question's rare words.
 
         Votes uphold about four in five such swaps, and under half of the others.
         """
-        unknown = _stems(sample.question) - self._of_image[shown.image_names]
-        return len(unknown - self._common[sample.domain]) >= (3 if shown.domain in SCANS else 2)
+        rare = _stems(sample.question) - self._common[sample.domain]
+        return [
+            shown
+            for shown in candidates
+            if len(rare - self._of_image[shown.image_names]) >= (3 if shown.domain in SCANS else 2)
+        ]
 
     def shared(self, sample: Record, shown: Record) -> int:
         return len(_stems(sample.question) & self._of_image[shown.image_names])

@@ -59,10 +59,7 @@ def _check_file(detector: Detector, path: Path, expect: str | None, as_json: boo
             try:
                 expected = expect or row.judged.expect
                 verdict = detector.check(
-                    row.images,
-                    row.question,
-                    options=row.options,
-                    expect=expected,
+                    row.images, row.question, options=row.options, expect=expected
                 )
                 problem = verdict.explanation if verdict.reason in _NO_IMAGE else None
             except LimitError as error:

@@ -40,7 +40,7 @@ log = logging.getLogger("mirage_guard")
 type Item = tuple[Sequence[Loaded], Question]
 type Pair = tuple[ImageInput, str] | tuple[ImageInput, str, Sequence[str] | None]
 
-_NOTHING_ATTACHED = "The request is about an image that is not there."
+_NOTHING_ATTACHED = policy.verdict_for(Label.BLANK, Reason.NO_IMAGE, None).explanation
 INTENT_FOLDER = "intent"
 
 

@@ -29,10 +29,7 @@ class ClipEncoder:
         self._vision = vision = Tower(checkpoint, "vision", _DEFAULTS, kernels)
         self._embed, size = vision.patch_embedding(bias=None)
         self._class_token = runtime.place(vision.tensor("embeddings.class_embedding"))
-        self._first_norm, self._last_norm = (
-            vision.norm("pre_layrnorm"),
-            vision.norm("post_layernorm"),
-        )
+        self._first_norm, self._last_norm = map(vision.norm, ("pre_layrnorm", "post_layernorm"))
         self._projection = linear(checkpoint["visual_projection.weight"], None, runtime)
         self.preprocess = checkpoint.preprocess(size, crop=True)
 

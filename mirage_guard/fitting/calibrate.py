@@ -76,7 +76,7 @@ def calibrate(
         require(module, "calibrate")
     path, progress = _writable(out), progress or quiet
     if backend is not None:
-        adapter_for(backend)  # Raises now for what is no backend.
+        adapter_for(backend)  # A bad backend fails now, before the slow work.
     detector = Detector(encoder, device=device)
     if isinstance(data, str | os.PathLike):
         data = read_records(data, split=split, add_blanks=False)
@@ -95,7 +95,7 @@ def calibrate(
     if not spans_folds(samples, related=False):  # As when every row has the same prompt.
         samples = [replace(sample, question_fold=sample.fold) for sample in samples]
 
-    # An empty `vote` cell tells nothing of the backend, unlike a reply with no readable class.
+    # A backend's reply counts even if it has no readable class. An empty `vote` cell does not.
     voted = samples if backend is not None else [s for s in samples if s.record.vote]
     has_votes, good = bool(voted), sum(sample.related for sample in voted)
     if min(good, len(voted) - good) < ENOUGH_VOTES:
@@ -108,12 +108,12 @@ def calibrate(
     base = scorer.calibration
     fit, method = _best_fit(samples, scorer, progress)
     if backend is not None and voted:
-        samples = voted
+        samples = voted  # The figures use the backend's votes, which the fit must not see.
     fitted = replace(
         fit.calibration,
         encoder=scorer.runner.name,
         fingerprint=scorer.runner.encoder.fingerprint,
-        vote_weights=_trust(voted, base),
+        vote_weights=_weigh_votes(voted, base),
     )
     write_calibration(fitted, path)
 
@@ -176,7 +176,7 @@ def _best_fit(samples: list[Sample], scorer: Scorer, progress: Progress) -> tupl
     return (refitted, "refitted") if wins else (adapted, "adapted")
 
 
-def _trust(voted: Sequence[Sample], base: Calibration) -> dict[str, float]:
+def _weigh_votes(voted: Sequence[Sample], base: Calibration) -> dict[str, float]:
     return vote_weights([sample.record for sample in voted]) if voted else base.vote_weights
 
 
@@ -195,7 +195,7 @@ def _without_each_fold(
                 (prior.second_look or prior).related_scores,
                 fit.scores[related & (folds != fold)],
             ),
-            vote_weights=_trust([s for s in voted if s.question_fold != fold], base),
+            vote_weights=_weigh_votes([s for s in voted if s.question_fold != fold], base),
         )
         for fold in range(FOLDS)
     ]

@@ -32,7 +32,7 @@ _INSTRUCTIONS_NOTE = "It comes under these instructions, which may name the task
 _REFUSED_NOTE = (
     "If it asks nothing new, judge the image against the request before it, whose image was wrong:"
 )
-TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
+_TOOLS_NOTE = "The request is for an agent with tools. The image may be its screen before it acts."
 _ATTACHMENT_NOTE = (
     "If the request may be about that file and not the image, the class is NOT_NEEDED."
 )
@@ -59,6 +59,11 @@ class Probe:
     @property
     def files(self) -> tuple[ImageFile, ...]:
         return tuple(image for image in self.images if isinstance(image, ImageFile))
+
+    @property
+    def prompt_without_tools(self) -> str:
+        """The steps of one turn may differ in the tools that they offer, and still share a vote."""
+        return self.prompt.replace(f"\n{_TOOLS_NOTE}", "")
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ def build_probe(request: Request, local: Assessment, model: str | None) -> Probe
     if request.has_unread_attachment:
         notes.append(f"It comes with a file that is not shown here. {_ATTACHMENT_NOTE}")
     if request.has_tools:
-        notes.append(TOOLS_NOTE)
+        notes.append(_TOOLS_NOTE)
     if ends_in_blank(local.verdict):
         notes.append(_LAST_BLANK_NOTE)
     images = _images(request, local)

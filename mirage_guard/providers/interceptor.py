@@ -18,7 +18,7 @@ from mirage_guard.errors import RefusedError, UnguardableError, UsageError, flag
 from mirage_guard.gate.conversation import Conversation, Turn
 from mirage_guard.gate.delivery import note_count
 from mirage_guard.gate.gate import Gate
-from mirage_guard.gate.probe import TOOLS_NOTE, Endpoint, Probe
+from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.request import Request
 from mirage_guard.gate.settings import Config
 from mirage_guard.images import ImageFile, Unseen
@@ -209,11 +209,11 @@ class Interceptor:
 
 
 def _probe_body(call: Outgoing, probe: Probe) -> tuple[Json, bytes]:
+    """The body, and the key under which its vote is cached."""
     wire, model = call.wire, probe.model or call.model
     images: list[ImageFile | Json] = [i.part if isinstance(i, Unseen) else i for i in probe.images]
     settings = wire.probe_settings(model, call.address, call.body, is_plain=probe.is_plain)
-    # The steps of one turn may differ in the tools that they offer, and still share a vote.
-    asked = wire.question(images, probe.prompt.replace(f"\n{TOOLS_NOTE}", ""))
+    asked = wire.question(images, probe.prompt_without_tools)
     key = hashlib.sha256(ascii((model, asked, settings)).encode()).digest()
     return wire.question(images, probe.prompt) | settings, key
 

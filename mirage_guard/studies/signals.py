@@ -9,15 +9,7 @@ from mirage_guard.detector.features import by_group
 from mirage_guard.evaluation.metrics import Outcome, ranking_score
 from mirage_guard.explain.render import clip
 from mirage_guard.studies import fitted
-from mirage_guard.studies.blocks import (
-    Block,
-    Gallery,
-    NotEnough,
-    Plot,
-    Points,
-    Row,
-    Table,
-)
+from mirage_guard.studies.blocks import Block, Gallery, NotEnough, Plot, Points, Row, Table
 from mirage_guard.studies.data import StudyData, Values
 from mirage_guard.verdict import Label
 
