@@ -173,9 +173,9 @@ class Detector:
         return self._scorer.get(self._load_scorer)
 
     def with_scorer(self, scorer: Scorer) -> Self:
-        twin = copy.copy(self)
-        twin._scorer = Lazy(scorer)
-        return twin
+        other = copy.copy(self)
+        other._scorer = Lazy(scorer)
+        return other
 
     def _load_scorer(self) -> Scorer:
         with uninterrupted():

@@ -19,7 +19,7 @@ from mirage_guard.fitting.held_out import Exclude
 from mirage_guard.fitting.samples import Sample, label_trust
 
 _CENTRES = 1024
-_SURELY_GENERAL = -0.5
+_MIN_STRENGTH = -0.5  # A weaker question is surely general, and teaches no topic.
 _SHORT_BYTES, _SHORT_WEIGHT = 28, 2
 """Short general prompts are the commonest, and differ from "Describe this man" by one word."""
 
@@ -58,7 +58,7 @@ class PromptTrainer:
         specificity = _specificity_by_domain(records)
         situations = [s for s in samples if s.record.condition == SITUATION]
         good = [s for s in samples if s.related and s.record.condition != SITUATION]
-        good = [s for s in good if s.subject.strength > _SURELY_GENERAL]
+        good = [s for s in good if s.subject.strength > _MIN_STRENGTH]
 
         def without(exclude: Exclude) -> PromptModel:
             kept = list({s.subject.text: s for s in good if not exclude(s)}.values())

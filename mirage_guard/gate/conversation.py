@@ -61,19 +61,19 @@ class Turn:
 
 
 class Conversation:
-    """`is_partial` if the provider holds earlier turns, and `lost_refusal` if we did."""
+    """`lost_refusal` is true if it continues from a refused turn that we no longer hold."""
 
     def __init__(
         self,
         messages: Iterable[Message],
         *,
         has_tools: bool = False,
-        is_partial: bool = False,
+        has_stored_history: bool = False,
         lost_refusal: bool = False,
         was_refused: WasRefused = lambda key: None,
     ) -> None:
         self.messages, self._was_refused = list(messages), was_refused
-        self.is_partial, self.lost_refusal = is_partial, lost_refusal
+        self.has_stored_history, self.lost_refusal = has_stored_history, lost_refusal
         self.turns = [Turn()]
         for message in self.messages:
             if self._is_tool_output(message) or self._is_reask(message):
@@ -111,7 +111,7 @@ class Conversation:
             own = replace(own, just_refused=self._just_refused(config))
             return _with_attachments(own, newest.attachments)
         has_file = any(a.kind == "file" for message in self.messages for a in message.attachments)
-        lacks_image = require_image and not (self.has_image or has_file or self.is_partial)
+        lacks_image = require_image and not (self.has_image or has_file or self.has_stored_history)
         if newest.attachments and not lacks_image:
             return _ONLY_ATTACHMENTS
         if lacks_image:
@@ -204,7 +204,7 @@ class Conversation:
     def _has_no_source(self) -> bool:
         """Whether nothing in or behind the conversation could be the image that it speaks of."""
         has_media = any(message.images or message.attachments for message in self.messages)
-        return not (has_media or self.has_tools or self.is_partial)
+        return not (has_media or self.has_tools or self.has_stored_history)
 
     def _follow_up(
         self, images: Sequence[ImagePart], first: int, config: Config, is_sure: bool

@@ -95,7 +95,7 @@ def tone_map(values: NDArray[Any]) -> NDArray[np.uint8]:
     return stretch(values, 0, white)
 
 
-def _is_clear(image: Image.Image) -> bool:
+def _has_transparency(image: Image.Image) -> bool:
     if not image.has_transparency_data:
         return False
     with_alpha = image if "A" in image.getbands() else image.convert("RGBA")
@@ -113,7 +113,7 @@ def _with_eight_bits(image: Image.Image) -> Image.Image:
         return _from_print_colours(image)
     if image.mode == "La":
         image = image.convert("LA")
-    mode = "RGBA" if _is_clear(image) else "L" if image.mode in ("1", "L", "LA") else "RGB"
+    mode = "RGBA" if _has_transparency(image) else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if mode == "RGB" and image.mode == "P" and image.has_transparency_data:
         image = image.convert("RGBA")  # Pillow warns when a palette's alpha is dropped directly.
     return image if image.mode == mode else image.convert(mode)

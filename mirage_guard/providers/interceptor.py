@@ -174,7 +174,7 @@ class Interceptor:
         conversation = Conversation(
             wire.read(body),
             has_tools=wire.offers_tools(body),
-            is_partial=wire.has_stored_history(body),
+            has_stored_history=wire.has_stored_history(body),
             lost_refusal=is_lost,
             was_refused=self._was_refused,
         )

@@ -20,9 +20,9 @@ from mirage_guard.concurrency import flow
 from mirage_guard.concurrency.flow import Flow
 from mirage_guard.gate.probe import Probe
 from mirage_guard.providers import carrier
+from mirage_guard.providers.copying import copy_client
 from mirage_guard.providers.interceptor import Interceptor, Outgoing, require_names
 from mirage_guard.providers.sdk import probe_timeout
-from mirage_guard.providers.twin import twin_of
 from mirage_guard.providers.wire import Json, WireFormat, as_dict, carries_image
 from mirage_guard.verdict import Verdict
 
@@ -34,7 +34,7 @@ _PER_CALL_HEADER = re.compile("stainless|idempotency", re.IGNORECASE)
 
 def unguarded(client: Any) -> Any:
     is_guarded = isinstance(getattr(vars(client).get("request"), "__self__", None), Hook)
-    return twin_of(client) if is_guarded else client
+    return copy_client(client) if is_guarded else client
 
 
 class Hook(ABC):
@@ -57,7 +57,7 @@ class Hook(ABC):
         require_names(name, getattr(cls.sdk, "_models", None), "FinalRequestOptions")
         options = cls.sdk._models.FinalRequestOptions(method="post", url="/")
         require_names(name, options, *_OPTION_NAMES)
-        return cls(twin_of(client, is_for_guard=True), interceptor).client
+        return cls(copy_client(client, is_for_guard=True), interceptor).client
 
     def __init__(self, client: Any, interceptor: Interceptor) -> None:
         self.client, self.interceptor = client, interceptor

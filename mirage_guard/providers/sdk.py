@@ -17,7 +17,7 @@ from mirage_guard.gate.probe import Endpoint, Probe
 from mirage_guard.gate.settings import Settings
 from mirage_guard.gate.speculation import interrupt
 from mirage_guard.providers.adapter import Adapter, Call
-from mirage_guard.providers.twin import twin_of
+from mirage_guard.providers.copying import copy_client
 from mirage_guard.providers.wire import PROBE_SECONDS, Json, WireFormat, as_dict
 
 _ASYNC_ONLY = "This client is async: use aask or astream, or pass its sync counterpart."
@@ -113,7 +113,7 @@ class RestAdapter(SdkAdapter):
         return str(client.base_url), headers, client.default_query, account
 
     def probe_client(self, args: Mapping[str, Any]) -> Any:
-        client = twin_of(self.client)
+        client = copy_client(self.client)
         client.timeout, client.max_retries = self.connection(args)[1], 0
         return client
 

@@ -12,8 +12,8 @@ import anthropic
 
 from mirage_guard.providers import rest
 from mirage_guard.providers.anthropic.messages import MESSAGES
+from mirage_guard.providers.copying import copy_client
 from mirage_guard.providers.rest import unguarded
-from mirage_guard.providers.twin import twin_of
 from mirage_guard.providers.wire import WireFormat
 
 __all__ = ["guard", "unguarded"]
@@ -32,7 +32,7 @@ class _Hook(rest.Hook):
 
     def refusing_client(self) -> Any:
         # A Bedrock client would expect AWS's binary frames.
-        client = twin_of(self.client)
+        client = copy_client(self.client)
         client._make_sse_decoder = MethodType(anthropic.Anthropic._make_sse_decoder, client)
         return client
 

@@ -189,7 +189,7 @@ def _stamp(verdict: Verdict | None, response: Any) -> Any:
 
 
 def _watched(http: Any, interceptor: Interceptor) -> Any:
-    """A twin of an httpx client, sync or async, that lets no image out."""
+    """A copy of an httpx client, sync or async, that lets no image out."""
 
     def send(request: Any, **options: Any) -> Any:
         body = None
@@ -201,6 +201,6 @@ def _watched(http: Any, interceptor: Interceptor) -> Any:
         return http.send(request, **options)
 
     cls: type = type(http)
-    twin: Any = object.__new__(_borrower(cls))
-    vars(twin).update(vars(http), send=send)
-    return twin
+    copy: Any = object.__new__(_borrower(cls))
+    vars(copy).update(vars(http), send=send)
+    return copy

@@ -15,8 +15,11 @@ _SDKS = ("openai", "anthropic")
 _DEPTH = 5  # Enough for a method of a helper that keeps one of the client's resources.
 
 
-def twin_of(client: Any, *, is_for_guard: bool = False) -> Any:
-    """A client with the same state and connections, whose resources send through itself."""
+def copy_client(client: Any, *, is_for_guard: bool = False) -> Any:
+    """A client with the same state and connections, whose resources send through itself.
+
+    With `is_for_guard`, it keeps no attribute that could send through the original.
+    """
     cls = type(client)
     if _is_from_sdk(cls):
         return cls.copy(client)
@@ -27,18 +30,19 @@ def twin_of(client: Any, *, is_for_guard: bool = False) -> Any:
         if not hasattr(getattr(cls, name, None), "__get__")
         and not (is_for_guard and _holds(value, client))
     }
-    twin = None
+    copy = None
     with suppress(Exception):
-        twin = cls.copy(client)
-    if twin is None:
-        twin = _without_constructor(client, state, is_for_guard)
-    for name, value in state.items():
-        if not _holds(vars(twin).get(name), twin):
-            vars(twin)[name] = value
-    return twin
+        copy = cls.copy(client)
+    if copy is None:
+        copy = _without_constructor(client, state, is_for_guard)
+    for name, value in state.items():  # What the copy has bound to itself stays.
+        if not _holds(vars(copy).get(name), copy):
+            vars(copy)[name] = value
+    return copy
 
 
 def _without_constructor(client: Any, state: dict[str, Any], is_for_guard: bool) -> Any:
+    """Runs the SDK's `copy` on a subclass whose constructor is the SDK's own."""
     cls, fields = type(client), vars(client)
     sdk_class: Any = next(filter(_is_from_sdk, cls.__mro__))
     resources = {name: type(value) for name, value in fields.items() if _is_resource(value)}
@@ -50,17 +54,17 @@ def _without_constructor(client: Any, state: dict[str, Any], is_for_guard: bool)
 
     # It borrows the connections, so it must not close them when it is collected.
     members = {"__init__": construct, "__del__": lambda self: None, "copy": sdk_class.copy}
-    stand_in: Any = object.__new__(type(cls.__name__, (cls,), members))
-    vars(stand_in).update(fields)
-    twin = sdk_class.copy(stand_in)
+    template: Any = object.__new__(type(cls.__name__, (cls,), members))
+    vars(template).update(fields)
+    copy = sdk_class.copy(template)
     for name, value in fields.items():
-        is_lost = name not in vars(twin) and not _is_from_sdk(type(value))
+        is_lost = name not in vars(copy) and not _is_from_sdk(type(value))
         if is_for_guard and is_lost and _holds(value, client):
             raise UnguardableError(
                 f"{cls.__name__}.{name} would send through the unguarded client. Make it a "
                 "property, or let the constructor take the SDK's arguments, as with_options needs."
             )
-    return twin
+    return copy
 
 
 def _is_from_sdk(cls: type) -> bool:
@@ -77,5 +81,5 @@ def _holds(value: object, client: object, depth: int = _DEPTH) -> bool:
         return True
     if not depth or isinstance(value, type | ModuleType):
         return False
-    inner = value.__closure__ or () if isinstance(value, FunctionType) else gc.get_referents(value)
-    return any(_holds(item, client, depth - 1) for item in inner)
+    inner = value.__closure__ if isinstance(value, FunctionType) else gc.get_referents(value)
+    return any(_holds(item, client, depth - 1) for item in inner or ())
