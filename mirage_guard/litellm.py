@@ -66,7 +66,7 @@ class MirageGuardrail(CustomGuardrail):  # type: ignore[misc]
         try:
             self._set_up(require_image, params)
         except (TypeError, ValueError) as error:
-            # After either of these, the proxy would start without the guardrail.
+            # LiteLLM catches these two types, and would start without the guardrail.
             raise MirageGuardError(f"The guardrail can't start: {error}") from error
 
     def _set_up(self, require_image: bool, params: Json) -> None:
@@ -194,7 +194,7 @@ class _Call(Outgoing):
     async def probe(self, probe: Probe, body: Json) -> object:
         if not delivery.is_test(probe):
             return await self._ask(probe, body | {"model": probe.model or self.model})
-        # A group drops images only if all its deployments do, so the highest count stands.
+        # A group drops images only if all its deployments do, so take the highest token count.
         models = {id if _has_one_model(id) else self.group for id in self.ids} or {self.group}
         tests = (self._ask(probe, body | {"model": m, "disable_fallbacks": True}) for m in models)
         responses = await asyncio.gather(*tests)
@@ -231,6 +231,7 @@ def _router() -> Any:
 
 
 def _deployments(group: str | None) -> list[Json]:
+    """A group is a `model_name` of the proxy's, and a deployment one of its entries."""
     return (group and _router() and _router().get_model_list(model_name=group)) or []
 
 
@@ -241,6 +242,7 @@ def _has_one_model(id: str) -> bool:
 
 
 def _providers(group: str | None) -> set[tuple[str, str | None]]:
+    """Each deployment's provider and address."""
     return {
         (own.get("custom_llm_provider") or own["model"].partition("/")[0], own.get("api_base"))
         for own in (entry["litellm_params"] for entry in _deployments(group))

@@ -20,8 +20,8 @@ _NOT_NEEDED = "Going by the model's vote, the request can be met without an imag
 
 # In log-odds. A vote with this weight is right about seven times in eight.
 _DECISIVE_WEIGHT = 2.0
-# Of the way from `release` to `high`. The second look clears few scores below it: 0.2% of the
-# train split's good pairs.
+# A fraction of the way from `release` to `high`. The second look seldom lifts a lower score past
+# `high`: it does so for 0.2% of the train split's good pairs.
 _BARELY_PASSES = 1 / 3
 _EXPLANATIONS = {
     Reason.NO_IMAGE: "The request is about an image that is not there.",
@@ -125,7 +125,7 @@ def wants_probe(local: Assessment, mode: SelfAssessment) -> bool:
 
 
 def expects_probe(first: Assessment, mode: SelfAssessment) -> bool:
-    """Whether a probe may go before the second look, which will hardly make it needless."""
+    """Whether to start the probe now, as it will likely be due after the second look too."""
     rule = first.rule
     may_clear = rule and first.score >= rule.release + _BARELY_PASSES * (rule.high - rule.release)
     at_best = replace(first, score=math.inf) if may_clear else first

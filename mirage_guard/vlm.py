@@ -225,7 +225,7 @@ class GuardedVLM:
 
 
 def _check_shows_something(files: Sequence[ImageFile], verdict: Verdict) -> None:
-    """A black video may pass for its sound, and a PDF for text that we failed to draw."""
+    """Raise if a file passed for its sound or its undrawn text, and neither would be sent."""
     is_blank = {image.label for image in verdict.images} == {Label.BLANK}
     if is_blank and not verdict.checked and all(file.is_image for file in files):
         raise UsageError(

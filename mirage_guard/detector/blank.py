@@ -17,11 +17,11 @@ from PIL import Image, ImageChops, ImageFilter
 type Floats = NDArray[np.float32]
 type Mask = NDArray[np.bool_]
 
-_CELLS = 256  # A side. Averaging over a cell quiets sensor noise and paper grain.
+_CELLS = 256  # Per side. Averaging over a cell quiets sensor noise and paper grain.
 _VISIBLE = 10  # Grey levels. Show-through on the back of a page stays under it; pencil doesn't.
-_PATCHES = 8  # A side.
-_FEWEST_GRAINS = 13  # A side. Anything coarser may be a mosaic or a heat map.
-_SCANNER_EDGE = 0.05  # Of a side.
+_PATCHES = 8  # Per side.
+_FEWEST_GRAINS = 13  # Per side. Anything coarser may be a mosaic or a heat map.
+_SCANNER_EDGE = 0.05  # A fraction of the side.
 _MOST_SPECKS = 60
 
 
@@ -117,7 +117,7 @@ def _is_noise(detail: Floats, shading: Floats) -> bool:
     if min(detail.shape[1:]) < _FEWEST_GRAINS:
         return False
     luma = detail.mean(axis=0)
-    # Under heavy noise, a broad shape that the surface absorbed is all that shows of a picture.
+    # A picture under heavy noise may show only as a broad shape in the fitted shading.
     if shading[:, ::4, ::4].std(axis=(1, 2)).max() > _VISIBLE + 8 * luma.std() / len(luma):
         return False
     return _is_random(luma) and not any(_has_coloured_shapes(p - luma) for p in detail[::2])
@@ -173,7 +173,8 @@ def _reaches_beyond_grain(correlation: Floats, grain: tuple[float, float], varia
     error = math.sqrt(grain_area / correlation.size)
     ring_error = error * math.sqrt(4 * grain_area / ring.size)
     unseen = 0.004 + 1.5 / variance  # JPEG blocks, and blotches of about one grey level.
-    # Gravel has no tail, only a shoulder. So has noise that averaging left just over a cell wide.
+    # A fine texture, such as gravel, is correlated only just past its grain: a shoulder.
+    # Noise that was averaged into cells has a small one too, so its limit is higher.
     is_averaged = max(grain) < 1.6 and min(correlation.shape) > _CELLS / 3
     shoulder = correlation[near & (distance >= 0.9)].mean()
     has_shoulder = shoulder > (0.12 if is_averaged else 0.045) + unseen
@@ -224,7 +225,7 @@ def _is_empty_scan(planes: Floats, frame: Image.Image) -> bool:
         return False
     inside = planes[0][~edges]
     is_drawn = (inside == np.median(inside)).mean() > 0.98
-    # What met no scanner has no dust, and a band across its top or bottom is a bar on a screen.
+    # A perfectly even ground is no scan: its marks are content, and a top or bottom band a toolbar.
     if is_drawn and not edges[len(edges) // 4 : -len(edges) // 4].any():
         return False
     # Dust is told from small print at the frame's full resolution.

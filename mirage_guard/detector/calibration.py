@@ -75,7 +75,7 @@ class Calibration:
         return averaged(scores) if self.averages_frames else scores
 
     def needs_second_look[Key](self, scores: Mapping[Key, float], is_general: bool) -> bool:
-        """A prompt that is read as general and still has `scores` is a doubtful one."""
+        """A general prompt has `scores` only if it is not surely general, so it needs one."""
         return is_general or max(self.pooled(scores).values()) < self.sure_above
 
     def accepts(self, encoder: Encoder) -> bool:

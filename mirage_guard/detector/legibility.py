@@ -19,8 +19,8 @@ from mirage_guard.images.render import ANALYSIS_SIDE
 
 type Levels = NDArray[np.int16]
 
-_CELLS = 96  # A side, for the measures of the whole frame.
-_TILES = 16  # A side.
+_CELLS = 96  # Per side, for the measures of the whole frame.
+_TILES = 16  # Per side.
 _STROKE_SHARE = 0.002  # A line or two of print covers this much of a page.
 _VISIBLE = 12  # Grey levels.
 _FULL_INK = 190  # Grey levels. Print that was shrunk past reading is paler.
@@ -129,7 +129,7 @@ def _is_unmistakable(frame: Legibility, asks_to_read: bool) -> bool:
     if asks_to_read and frame.is_paper:
         is_tiny = frame.side < 64 and frame.edges < _FULL_INK
         is_blurred = frame.sharpness < 0.03 and frame.edges < 0.15 * frame.contrast
-        # An icon is as tiny, and an empty screen with a toolbar has as few edges.
+        # Damage is needed too: an icon is also tiny, and an empty screen also has few edges.
         return (is_tiny or is_blurred) and frame.damage > 2.5
     return frame.sharpness < 0.02 and frame.steepness < 0.18
 

@@ -59,7 +59,7 @@ def _with_text_evidence(local: Assessment, frames: Sequence[Frame]) -> Assessmen
 
 
 def _illegibility(local: Assessment, frames: Sequence[Frame], prompt: str) -> Illegibility:
-    """Doubt goes by the best-scoring image; only all of them together are unmistakable."""
+    """`DOUBT` if the best-scoring image is doubtful; `UNMISTAKABLE` only if every image is."""
     scored = [
         (result.p_related or 0.0, frame)
         for result, frame in zip(local.verdict.images, frames, strict=True)
@@ -76,7 +76,7 @@ def _illegibility(local: Assessment, frames: Sequence[Frame], prompt: str) -> Il
         else Illegibility.NONE
         for _, frame in scored
     }
-    top = max(p_related for p_related, _ in scored)  # With a general prompt, all are level.
+    top = max(p_related for p_related, _ in scored)  # With a general prompt, all tie.
     best = {frame.index for p_related, frame in scored if p_related == top}
     doubt = min(level for frame, level in levels.items() if frame.index in best)
     return max(min(doubt, Illegibility.DOUBT), min(levels.values()))

@@ -108,7 +108,7 @@ class Scorer:
         return not (subject.is_surely_general if self.vlm else subject.is_general)
 
     def _is_unsure(self, scoring: Scoring) -> bool:
-        # No score could refuse a file that was only sampled.
+        # A file that was only sampled is never refused, so a second look would change nothing.
         if not self.vlm or any(frame.is_sample for frame in scoring.usable_frames):
             return False
         scores, is_general = scoring.scores, scoring.subject.is_general

@@ -33,7 +33,7 @@ class Frame:
     number: int
     blankness: Blankness
     legibility: Legibility | None = field(default=None, compare=False)
-    """None if it is blank, or a page whose text layer vouches for it."""
+    """None if it is blank, or a PDF page that has a text layer."""
     is_sample: bool = False
     """Its PDF has other pages, or its video other scenes, which were not looked at."""
 

@@ -111,7 +111,7 @@ def _share_below(scores: _Array, others: _Array) -> _Array:
 
 
 def ranking_score(verdict: Verdict) -> float:
-    """What was decided without a score is decided so at every threshold."""
+    """`p_related`. A verdict with no score ranks first or last, so no threshold changes it."""
     if verdict.label is Label.BLANK:
         return -1.0
     return float(verdict.released) if verdict.p_related is None else verdict.p_related

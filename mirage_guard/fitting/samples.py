@@ -21,7 +21,7 @@ from mirage_guard.verdict import Label
 
 FOLDS = 8
 _NEVER_SCORED = 0.95
-"""A prompt this likely to be general is so to any prompt model, and needs no second look."""
+"""Above this `p_general`, any refitted prompt model also finds it general: no second look."""
 _SWAP_TRUST = 0.7
 """Without votes, the fraction of in-domain swaps that we take to be true mismatches."""
 

@@ -94,7 +94,7 @@ def _doubt(request: Request, local: Assessment, detector: Detector) -> Doubt | N
     if verdict.reason is Reason.FORCED:
         return None
     if verdict.released:
-        # An example before a blank upload, or a receipt before its blank back: the model can tell.
+        # A last, blank image may be a failed upload or only a page's back, so ask the model.
         return Doubt.OPEN if ends_in_blank(verdict) and not request.is_blank_final else None
     if request.is_tentative:
         return Doubt.TENTATIVE

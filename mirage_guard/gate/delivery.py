@@ -54,7 +54,7 @@ def note_count(
 
 
 def drops_images(endpoint: Endpoint) -> Flow[bool]:
-    """What is known of the model. If there is only a hint, it is put to the test."""
+    """Whether the model drops images. After a low token count, it gets a test image to read."""
     name = endpoint.name()
     with _lock:
         known, hint = _drops.get(name), _hints.get(name)

@@ -119,7 +119,7 @@ class Gate:
     def with_models[Result](
         self, function: Callable[..., Result], *args: object, is_slow: bool = False
     ) -> Flow[Result]:
-        """Local work that may need a model. Unless a failure is enforced, no download holds it."""
+        """Local work that may need a model. It waits for a download only if failures raise."""
 
         def run() -> Result:
             with lazy.optional(not self.config.enforces(Reason.GUARD_FAILED)):

@@ -88,7 +88,8 @@ class Prober:
         endpoint = self.endpoint
         if self._expects_control(local):
             yield from self._start(local, probe)
-            yield from self._passes(probe, releases=True)  # Needed or not, its result counts.
+            # Wait even if the vote turns out to need no control, so that the result is counted.
+            yield from self._passes(probe, releases=True)
         pending = self._started.get(probe)
         reply = yield from flow.finish(pending) if pending else send_probe(probe, endpoint)
         if endpoint.is_remote and probe.images:

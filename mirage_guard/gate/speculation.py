@@ -21,7 +21,7 @@ def discard(pending: Pending[Reply] | None) -> None:
 
 
 def opened(stream: Generator[Any] | AsyncGenerator[Any]) -> Any:
-    """A generator's stream with its request sent, or an awaitable of it. Errors wait for a read."""
+    """Start a lazy stream, so that its request is sent. Any error comes at the first read."""
     if isinstance(stream, AsyncGenerator):
         return _aopened(_areplayed(stream))
     next(replayed := _replayed(stream))

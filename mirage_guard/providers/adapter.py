@@ -102,7 +102,7 @@ _ids: dict[int, str] = {}  # By `id`, since a dataclass has no hash.
 
 
 def object_id(backend: object) -> str:
-    """Nothing that we can see says what a function will call, so only that very object matches."""
+    """A random id for the object's lifetime, since we can't tell which model it calls."""
     if id(backend) not in _ids:
         try:
             finalize(backend, _ids.pop, id(backend), None)

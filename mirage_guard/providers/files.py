@@ -37,7 +37,7 @@ def read_file(
     url, data = (None, source) if is_bare else (source, None)
     if kind.startswith("image/") or kind == "application/dicom":
         return ImagePart(part, url, data)
-    # Video behind a URL is often hours long. Inline, it may be in a format that we don't know.
+    # Only inline video in a format that we read is judged. One behind a URL is often hours long.
     is_video = kind.startswith("video/") and bool(header or is_bare)
     is_video = is_video and (not start or media_type_of(start).startswith("video/"))
     if is_video or (kind == PDF and source is not None):

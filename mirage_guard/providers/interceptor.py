@@ -157,7 +157,7 @@ class Interceptor:
         log.warning("%s; with enforce=True this would raise.", why)
 
     def mended(self, wire: WireFormat, body: Json) -> Json:
-        """A request that is not judged, without what our refusals would break it with."""
+        """The body of a call that is not judged, with any refused turns made valid to send."""
         body, _ = held.restore(wire, body)
         if not self.config.enforced:
             return body

@@ -1,4 +1,4 @@
-"""The images that a request goes on despite, and the line that tells the model about each."""
+"""Bad images that don't stop a request, and the note that tells the model about each."""
 
 from collections.abc import Iterable
 from itertools import takewhile

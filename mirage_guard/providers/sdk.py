@@ -134,7 +134,7 @@ def _body(args: Mapping[str, Any]) -> Json:
 
 
 def _on_a_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    """A sync client's wait, on no thread that the application needs."""
+    """Not `asyncio.to_thread`, whose few threads the application needs too."""
     return asyncio.wrap_future(flow.in_thread(call))
 
 

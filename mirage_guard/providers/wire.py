@@ -18,7 +18,7 @@ PROBE_SECONDS = 30.0
 PROBE_TOKENS = 1024  # The reply is one line, but a reasoning model thinks first.
 
 _IMAGE_TYPES = ("image", "image_url", "image_file", "input_image")
-# These label a thing, or ask for an image to be drawn, in the words of an image part.
+# These fields may hold `"type": "image"` without holding an image.
 _NOT_CONTENT = ("metadata", "labels", "attributes", "response_format")
 # Compatible servers add fields of their own, so these go by a word in the field's name.
 _EFFECTS = re.compile(
@@ -91,7 +91,7 @@ class WireFormat(ABC):
         return dicts(body.get("tools") or None)
 
     def has_lone_function(self, body: Json) -> bool:
-        """Whether to require any tool is to force one."""
+        """Whether the only tool is one function, so that requiring any tool forces that one."""
         tools = self.tools(body)
         return len(tools) == 1 and not self.is_hosted(tools[0])
 

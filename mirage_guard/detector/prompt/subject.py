@@ -150,7 +150,7 @@ def _ends(passages: list[str]) -> list[str]:
 
 
 def _request(passages: list[str], scores: dict[str, SentenceScore]) -> list[str]:
-    """The request of a long prompt. Its context would match the images that it was taken from."""
+    """A long prompt's request alone, since pasted context may match an image by itself."""
     ends = _ends(passages)
     questions = [p for p in ends if _is_question(p) and scores[p].strength > _CLEAR_QUESTION]
     return questions or [p for p in ends[-1:] if scores[p].strength > _CLEAR_STATEMENT]
