@@ -18,9 +18,10 @@ def download(
     from mirage_guard.encoders import presets
 
     to = to and to.expanduser()
-    folder = presets.repair(presets.DEFAULT, to)
     presets.repair(presets.INTENT, to and to / INTENT_FOLDER)
     presets.repair(presets.SECOND_LOOK, to and to / presets.SECOND_LOOK_FOLDER)
+    # Last, or an interrupted run would leave a folder that loads without the other models.
+    folder = presets.repair(presets.DEFAULT, to)
     say(str(folder))
     if to:
         warn("To use it, give that folder to --encoder, or to Detector().")

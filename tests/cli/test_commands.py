@@ -164,6 +164,7 @@ def test_download_puts_each_model_where_the_detector_looks(cli, folder, monkeypa
         presets.INTENT: folder / "intent",
         presets.SECOND_LOOK: folder / "second_look",
     }
+    assert list(filled)[-1] == presets.DEFAULT
 
 
 def test_an_answer_is_printed_as_text(cli, provider):
