@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from mirage_guard.cli.options import Provider
+from mirage_guard.encoders.presets import cap_hub_timeout
 from mirage_guard.errors import UsageError, require
 
 _NO_KEY = "none"  # A local server needs no key, but the SDKs insist on one.
@@ -61,6 +62,7 @@ def local_model(name: str, device: str | None, **image_settings: Any) -> tuple[A
     logging.disable_progress_bar()
     if "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
         enable_progress_bars()
+    cap_hub_timeout()
     pipeline: Any = transformers.pipeline("image-text-to-text", name, device=device)
     if pipeline.device.type == "cpu":
         pipeline.model.float()  # Most processors only emulate half precision.

@@ -12,7 +12,7 @@ from mirage_guard.concurrency.process import ProcessLock, uninterrupted
 from mirage_guard.encoders.checkpoint import Checkpoint
 from mirage_guard.encoders.clip import ClipEncoder
 from mirage_guard.encoders.heap import trim_heap
-from mirage_guard.encoders.presets import SECOND_LOOK, Preset, download, preset_for
+from mirage_guard.encoders.presets import SECOND_LOOK, Preset, cap_hub_timeout, download, preset_for
 from mirage_guard.encoders.runner import Encoder, Runner
 from mirage_guard.encoders.runtime import Runtime, best_runtime
 from mirage_guard.encoders.siglip import SiglipEncoder
@@ -127,4 +127,5 @@ def _open_clip(name: str, tag: str | None, runtime: Runtime) -> Encoder:
     require("open_clip", "open-clip")
     from mirage_guard.encoders.open_clip import load_open_clip
 
+    cap_hub_timeout()
     return load_open_clip(name, tag, runtime)

@@ -95,6 +95,7 @@ def download(preset: Preset) -> Path:
         with uninterrupted():
             from huggingface_hub import snapshot_download
 
+        cap_hub_timeout()
         for weights in ("model*.safetensors", "pytorch_model.bin"):
             patterns = [*_OTHER_FILES, weights]
             folder = Path(snapshot_download(preset.source, allow_patterns=patterns))
@@ -143,6 +144,14 @@ def verify_folder(folder: Path) -> str | None:
     return known.get(listed.get(WEIGHTS, ""))
 
 
+def cap_hub_timeout() -> None:
+    """Call before a download. A time-out of years, set to mean none, overflows in httpcore2."""
+    with uninterrupted():
+        from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
+
+
 def _cached(preset: Preset, name: str) -> Path | None:
     """By the cache's documented layout. The hub's own lookups are slow to import, or go online."""
     with uninterrupted():
@@ -157,6 +166,7 @@ def _fetch(preset: Preset, name: str, folder: Path | None = None, force: bool = 
     with uninterrupted():
         from huggingface_hub import hf_hub_download
 
+    cap_hub_timeout()
     found = hf_hub_download(
         preset.source, name, revision=preset.revision, local_dir=folder, force_download=force
     )

@@ -3,6 +3,7 @@
 import hashlib
 
 import pytest
+from huggingface_hub import constants
 
 from mirage_guard.encoders import checksums, presets
 from mirage_guard.errors import EncoderError
@@ -89,3 +90,10 @@ def test_a_file_that_arrives_damaged_is_an_error(monkeypatch):
     monkeypatch.setitem(FILES, "config.json", b"<html>Sign in to the proxy</html>")
     with pytest.raises(EncoderError, match="arrived damaged"):
         presets.repair(MODEL)
+
+
+@pytest.mark.parametrize(("given", "used"), [(10, 10), (1_500_000_000, 86_400)])
+def test_a_timeout_of_years_is_cut_to_one_that_a_socket_can_wait(monkeypatch, given, used):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", given)
+    presets.download(MODEL)
+    assert used == constants.HF_HUB_ETAG_TIMEOUT

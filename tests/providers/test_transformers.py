@@ -118,6 +118,9 @@ def test_smolvlm_in_process():
 def test_smolvlm_behind_transformers_serve_with_the_real_detector(tmp_path):
     from huggingface_hub import snapshot_download
 
+    from mirage_guard.encoders.presets import cap_hub_timeout
+
+    cap_hub_timeout()
     snapshot_download(SMOLVLM, ignore_patterns="onnx/*")
     command = [Path(sys.executable).with_name("transformers"), "serve", SMOLVLM]
     with serving(command, "/health", tmp_path, {"HF_HUB_OFFLINE": "1"}) as url:
