@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from mirage_guard import REFUSAL, Call, GuardedVLM, Reason, guard, verdict_of
+from mirage_guard.encoders.presets import cap_hub_timeout
 from mirage_guard.errors import ArgumentTypeError
 from mirage_guard.images import ImageFile
 from mirage_guard.testing import FakeDetector
@@ -107,6 +108,7 @@ def test_a_model_needs_its_processor(tiny):
 def test_smolvlm_in_process():
     import transformers
 
+    cap_hub_timeout()
     pipe = transformers.pipeline("image-text-to-text", SMOLVLM)
     pipe.processor.image_processor.do_image_splitting = False
     answer = vlm_for(pipe).ask(INVOICE, QUESTION, max_new_tokens=16)
@@ -117,8 +119,6 @@ def test_smolvlm_in_process():
 @pytest.mark.slow
 def test_smolvlm_behind_transformers_serve_with_the_real_detector(tmp_path):
     from huggingface_hub import snapshot_download
-
-    from mirage_guard.encoders.presets import cap_hub_timeout
 
     cap_hub_timeout()
     snapshot_download(SMOLVLM, ignore_patterns="onnx/*")
