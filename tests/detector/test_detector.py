@@ -156,7 +156,7 @@ def test_threads_tasks_batches_and_copies_get_the_one_by_one_verdicts(detector, 
     assert pickle.loads(pickle.dumps(detector)).check_many(iter(work)) == expected
 
 
-def test_once_downloaded_it_loads_offline_in_silence_and_leaves_the_host_alone(detector, tmp_path):
+def test_once_downloaded_it_loads_offline_in_silence_and_leaves_the_host_alone(default_detector):
     program = """
 import logging, socket, warnings, torch
 from PIL import Image
