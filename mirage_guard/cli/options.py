@@ -21,7 +21,8 @@ class Provider(StrEnum):
 
 
 _FILE_OR_URL = re.compile(r"\S+\.[a-zA-Z][a-zA-Z0-9]{1,4}|(https?|data):\S+")
-_MEDIA_NAME = re.compile(f"{MEDIA_SUFFIX}$", re.IGNORECASE)
+# In a chat ".ts" is more often TypeScript, so the shared pattern leaves it out.
+_MEDIA_NAME = re.compile(rf"(?:{MEDIA_SUFFIX}|\.ts)$", re.IGNORECASE)
 _QUESTION = re.compile(
     r"(what|which|who|where|when|why|how|is|are|do|does|can|please|describe|read|summari[sz]e)"
     r"[ ']|.*\?",

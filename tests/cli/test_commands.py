@@ -48,7 +48,9 @@ def test_with_expect_every_image_is_checked_and_a_question_is_optional(cli, fold
     assert [image["index"] for image in json.loads(run.out)["images"]] == [0, 1]
 
 
-@pytest.mark.parametrize("name", ["my scan.png", "WhatsApp Image at 9.41 (1).JPG", "img/page 2"])
+@pytest.mark.parametrize(
+    "name", ["my scan.png", "WhatsApp Image at 9.41 (1).JPG", "img/page 2", "my clip.ts"]
+)
 def test_with_expect_a_missing_last_file_is_not_taken_for_the_question(cli, name):
     runs = [cli("check", "img/red.png", last, "--expect", "a card") for last in (name, "gone.png")]
     assert runs[0] == runs[1]
